@@ -1,0 +1,1 @@
+"""Which hardware and layout to rent: candidates, pruning, cost, frontiers and history."""

@@ -1,0 +1,50 @@
+"""How every Numba kernel is compiled. Import this only from a module of kernels, and that only when one must run."""
+
+import contextlib
+import hashlib
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Says once why the first run is slow. Loading from the cache raises no compile event."""
+
+    said = False
+
+    def on_start(self, _: object) -> None:
+        if not self.said and sys.stderr.isatty():
+            print("Compiling for this machine. This happens once; later runs use the cache.", file=sys.stderr)
+        self.said = True
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
+
+
+@cache
+def _folder_digest(folder: Path) -> str:
+    sources = (path.read_bytes() for path in sorted(folder.rglob("*.py")))
+    return hashlib.sha256(b"".join(sources)).hexdigest()
+
+
+def kernel(function: Function) -> Function:
+    """Compiles `function` on its first call and caches it on disk, or in memory where no folder is writable."""
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        compiled = numba.njit(cache=True, **options)(function)
+    except RuntimeError:
+        return cast(Function, numba.njit(**options)(function))
+    # Numba checks only a kernel's own file, so it would keep stale copies of the kernels that it calls in others.
+    with contextlib.suppress(AttributeError):
+        compiled._cache._cache_file._source_stamp = _folder_digest(Path(function.__code__.co_filename).parent)
+    return cast(Function, compiled)

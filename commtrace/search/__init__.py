@@ -1,0 +1,1 @@
+"""Black-box optimisers, their benchmark and landscapes. Knows nothing of GPUs."""
