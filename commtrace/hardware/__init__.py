@@ -1,0 +1,1 @@
+"""GPUs, networks and prices, and the cluster made from them."""

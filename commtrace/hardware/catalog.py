@@ -1,0 +1,153 @@
+"""The known GPUs, fabrics and prices: the data files beside this module, with the user's own laid over them."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from commtrace.runtime.errors import InputError, UsageError, unknown_name
+from commtrace.runtime.files import read_toml
+from commtrace.trace.facts import Count, Positive, ScaleUp
+
+FORMAT_VERSION = 1
+_DATA = Path(__file__).with_name("data")
+_SECTIONS = ("gpus", "fabrics", "prices")
+_OWN_SOURCE = "your catalog"
+
+
+class _Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, cache_hash=True):
+    name: str
+    aliases: tuple[str, ...] = ()
+    source: str = _OWN_SOURCE
+    date: str | None = None
+
+
+class Gpu(_Entry, frozen=True, kw_only=True):
+    """See data/gpus.toml."""
+
+    generation: str
+    bf16_tflops: Positive
+    fp8_tflops: Positive | None = None
+    fp32_tflops: Positive | None = None
+    matmul_ceiling: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
+    memory_gb: Positive
+    memory_tb_per_s: Positive
+    scale_up: ScaleUp
+    scale_up_gb_per_s: Positive
+    scale_up_domain: Count | None = None
+    pcie_gb_per_s: Positive = 63.0
+    gpus_per_node: Count = 8
+    fabric: str = "infiniband"
+    node_gbps: Positive
+    power_w: Positive | None = None
+    idle_w: Positive | None = None
+
+    @property
+    def memory_bytes(self) -> float:
+        """HBM comes in binary units: an "80 GB" card holds about 80 GiB."""
+        return self.memory_gb * 2**30
+
+    def peak_flops_per_s(self, precision: str) -> float:
+        """A GPU without fp8 runs such a job in 16 bits."""
+        tflops = {"fp8": self.fp8_tflops, "fp32": self.fp32_tflops or self.bf16_tflops / 2}.get(precision)
+        return (tflops or self.bf16_tflops) * 1e12
+
+
+class Fabric(_Entry, frozen=True, kw_only=True):
+    description: str = ""
+    node_gbps: Positive
+
+
+class Price(_Entry, frozen=True, kw_only=True):
+    """US dollars per GPU hour."""
+
+    on_demand: Positive | None = None
+    reserved: Positive | None = None
+    spot: Positive | None = None
+
+
+Entry = TypeVar("Entry", bound=_Entry)
+
+
+class Catalog(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    gpus: dict[str, Gpu]
+    fabrics: dict[str, Fabric]
+    prices: dict[str, Price]
+
+    def find_gpu(self, spelling: str) -> Gpu | None:
+        """By name, alias or the driver's spelling, such as `NVIDIA H100 80GB HBM3`."""
+        return _find(self.gpus, spelling)
+
+    def gpu(self, spelling: str) -> Gpu:
+        if gpu := self.find_gpu(spelling):
+            return gpu
+        raise UsageError(unknown_name("GPU", spelling, self.gpus))
+
+    def fabric(self, spelling: str) -> Fabric:
+        if fabric := _find(self.fabrics, spelling):
+            return fabric
+        raise UsageError(unknown_name("fabric", spelling, self.fabrics))
+
+    def usd_per_gpu_hour(self, gpu: str) -> float | None:
+        price = self.prices.get(gpu)
+        return price.on_demand if price else None
+
+    def with_prices(self, usd_per_gpu_hour: Mapping[str, float]) -> "Catalog":
+        """This catalog with the user's own quotes, by GPU, as its on-demand prices."""
+        quotes = {self.gpu(spelling).name: usd for spelling, usd in usd_per_gpu_hour.items()}
+        if wrong := [name for name, usd in quotes.items() if not 0 < usd < float("inf")]:
+            raise UsageError(f"the price of {wrong[0]} must be a number of dollars per GPU hour above 0")
+        own = {name: Price(name=name, on_demand=usd, source="your price") for name, usd in quotes.items()}
+        return msgspec.structs.replace(self, prices=self.prices | own)
+
+
+@cache
+def _key(spelling: str) -> str:
+    return re.sub(r"nvidia|tesla|amd|[^a-z0-9]", "", spelling.lower())
+
+
+def _find(entries: Mapping[str, Entry], spelling: str) -> Entry | None:
+    key = _key(spelling)
+    matches = (entry for entry in entries.values() if key in map(_key, (entry.name, *entry.aliases)))
+    return entries.get(spelling) or next(matches, None)
+
+
+@cache
+def _shipped() -> Catalog:
+    return _laid_over(Catalog({}, {}, {}), *(_DATA / f"{section}.toml" for section in _SECTIONS))
+
+
+def load_catalog(own: Path | None = None) -> Catalog:
+    """The shipped catalog. A file of the user's `own` adds entries, or changes only the keys that it gives."""
+    return _laid_over(_shipped(), own) if own else _shipped()
+
+
+def _laid_over(catalog: Catalog, *paths: Path) -> Catalog:
+    for path in paths:
+        document = read_toml(path)
+        if document.pop("version", FORMAT_VERSION) != FORMAT_VERSION:
+            raise InputError(f"{path}: this release reads catalog version {FORMAT_VERSION} only; upgrade commtrace")
+        for section in sorted(document, key=lambda name: name == "prices"):  # Prices may name the file's own GPUs.
+            if section not in _SECTIONS or not isinstance(document[section], dict):
+                raise InputError(f"{path}: {unknown_name('section', section, _SECTIONS)}")
+            entries = dict(getattr(catalog, section))
+            for spelling, values in document[section].items():
+                try:
+                    entry = _entry(catalog, section, spelling, values)
+                except (msgspec.ValidationError, UsageError, TypeError) as error:
+                    raise InputError(f"{path}: [{section}.{spelling}]: {error}") from error
+                entries[entry.name] = entry
+            catalog = msgspec.structs.replace(catalog, **{section: entries})
+    return catalog
+
+
+def _entry(catalog: Catalog, section: str, spelling: str, values: dict[str, Any]) -> _Entry:
+    name = catalog.gpu(spelling).name if section == "prices" else spelling
+    old = _find(getattr(catalog, section), name)
+    kept = msgspec.structs.asdict(old) if old else {"name": name}
+    fields = kept | {"source": _OWN_SOURCE, "date": None} | values
+    kinds: dict[str, type[_Entry]] = {"gpus": Gpu, "fabrics": Fabric, "prices": Price}
+    return msgspec.convert(fields | {"date": fields["date"] and str(fields["date"])}, kinds[section])

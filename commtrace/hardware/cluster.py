@@ -1,0 +1,76 @@
+"""The machines that a run uses: its hardware facts, completed from the catalog."""
+
+import math
+
+import msgspec
+
+from commtrace.hardware.catalog import Catalog, Gpu
+from commtrace.runtime.units import BYTES_PER_S_PER_GBPS
+from commtrace.trace.facts import Backend, Facts, ScaleUp
+
+_DEFAULT_GPUS_PER_NODE = 8
+_DEFAULT_NODES_PER_RACK = 16
+
+
+class Calibration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What `commtrace calibrate` measured, in place of the shipped constants of the collective model."""
+
+
+class Cluster(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
+    gpu: Gpu | None  # None for a CPU job, or a log that does not name its GPU.
+    gpus_per_node: int
+    scale_up: ScaleUp
+    fabric: str
+    node_gbps: float
+    nodes_per_rack: int = _DEFAULT_NODES_PER_RACK
+    oversubscription: float = 1.0
+    backend: Backend = "nccl"
+    calibration: Calibration | None = None
+
+    @property
+    def node_bytes_per_s(self) -> float:
+        return self.node_gbps * BYTES_PER_S_PER_GBPS
+
+    @property
+    def scale_up_bytes_per_s(self) -> float | None:
+        """One GPU's link to the others in its node, per direction."""
+        if self.gpu is None:
+            return None
+        return 1e9 * (self.gpu.pcie_gb_per_s if self.scale_up == "pcie" else self.gpu.scale_up_gb_per_s)
+
+    @property
+    def domain_gpus(self) -> int:
+        """GPUs that reach each other without the network: a node, or a whole NVL72 rack."""
+        if self.gpu and self.gpu.scale_up_domain and self.scale_up == "switch":
+            return max(self.gpu.scale_up_domain, self.gpus_per_node)
+        return self.gpus_per_node
+
+    def billed_gpus(self, gpus: int) -> int:
+        """Nodes are rented whole."""
+        return math.ceil(gpus / self.gpus_per_node) * self.gpus_per_node
+
+    def facts(self) -> dict[str, object]:
+        fields = msgspec.structs.asdict(self) | {"gpu": self.gpu and self.gpu.name}
+        return {name: value for name, value in fields.items() if name != "calibration"}
+
+
+def cluster_of(facts: Facts, catalog: Catalog, calibration: Calibration | None = None) -> Cluster:
+    """What the facts leave out is that of the GPU's usual node."""
+    gpu = catalog.gpu(facts.gpu) if facts.gpu else None
+    backend = facts.backend or ("rccl" if gpu and gpu.generation.startswith("cdna") else "nccl")
+    usual_fabric = "ethernet" if backend == "gloo" else gpu.fabric if gpu else "infiniband"
+    fabric = catalog.fabric(facts.fabric or usual_fabric)
+    gpus_per_node = facts.gpus_per_node or (gpu.gpus_per_node if gpu else _DEFAULT_GPUS_PER_NODE)
+    # A smaller node of the same kind has fewer NICs.
+    own_gbps = gpu.node_gbps * min(1, gpus_per_node / gpu.gpus_per_node) if gpu and gpu.fabric == fabric.name else None
+    return Cluster(
+        gpu=gpu,
+        gpus_per_node=gpus_per_node,
+        scale_up=facts.scale_up or (gpu.scale_up if gpu else "switch"),
+        fabric=fabric.name,
+        node_gbps=facts.node_gbps or own_gbps or fabric.node_gbps,
+        nodes_per_rack=facts.nodes_per_rack or _DEFAULT_NODES_PER_RACK,
+        oversubscription=max(1.0, facts.oversubscription or 1.0),
+        backend=backend,
+        calibration=calibration,
+    )
