@@ -1,0 +1,1 @@
+"""Bytes to a Trace: format detection, line clean-up and one module per format."""
