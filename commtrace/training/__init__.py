@@ -1,0 +1,1 @@
+"""A transformer run worked out from its facts: rank groups, traffic, FLOPs, memory and schedules."""

@@ -1,0 +1,157 @@
+"""The collectives that a job issues, read from the source of Megatron Core 0.19 and DeepSpeed's ZeRO.
+
+Sizes are whole buffers. Scalars such as the loss and the gradient norm are left out.
+"""
+
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from commtrace.trace.operations import Op, Role
+from commtrace.training.job import Job, Params
+from commtrace.training.layout import Axis
+
+
+class Calls(NamedTuple):
+    """Equal collectives, as one rank sees them."""
+
+    role: Role
+    axis: Axis
+    op: Op
+    size_bytes: int
+    calls: float
+
+    def times(self, factor: float) -> "Calls":
+        return self._replace(calls=self.calls * factor)
+
+
+def _calls(job: Job, role: Role, *rows: tuple[Op, float, float], axis: Axis | None = None) -> list[Calls]:
+    axis = axis or job.layout.axis(role)
+    return [Calls(role, axis, op, round(size), count) for op, size, count in rows if axis.size > 1 and size and count]
+
+
+def activation_bytes(job: Job) -> float:
+    return job.tokens * job.model.hidden * job.element_bytes
+
+
+def layer_calls(job: Job, backward: bool) -> list[Calls]:
+    """One layer's pass over one micro-batch, without recomputation."""
+    return [*_tensor_calls(job, backward), *_context_calls(job, backward), *_expert_calls(job)]
+
+
+def _tensor_calls(job: Job, backward: bool) -> list[Calls]:
+    size = activation_bytes(job)
+    blocks = 2 if job.model.experts == 1 else 1  # Attention, and the MLP unless experts replace it.
+    if not job.sequence_parallel:
+        return _calls(job, Role.TP, (Op.ALL_REDUCE, size, blocks))
+    # Backward gathers the saved input again, as well as the gradient.
+    return _calls(job, Role.TP, (Op.ALL_GATHER, size, blocks * (1 + backward)), (Op.REDUCE_SCATTER, size, blocks))
+
+
+def _context_calls(job: Job, backward: bool) -> list[Calls]:
+    """Transformer Engine's ring: keys and values go round, and on the way back their gradients with them."""
+    cp = job.layout.cp
+    size = job.tokens * job.model.kv_width / job.layout.tp * job.element_bytes
+    if backward:
+        return _calls(job, Role.CP, (Op.SEND_RECV, size, 2), (Op.SEND_RECV, 2 * size, cp - 2))
+    return _calls(job, Role.CP, (Op.SEND_RECV, size, cp - 1))
+
+
+def _expert_calls(job: Job) -> list[Calls]:
+    """Dispatch and combine, with tokens spread evenly over the experts."""
+    if job.model.experts == 1:
+        return []
+    size, etp = job.model.top_k * activation_bytes(job) / job.sequence_split, job.layout.etp
+    inside = (Op.ALL_GATHER, size * etp, 1), (Op.REDUCE_SCATTER, size * etp, 1)
+    return _calls(job, Role.EP, (Op.ALL_TO_ALL, size, 2)) + _calls(job, Role.TP, *inside, axis=Axis(etp, 1))
+
+
+def embedding_calls(job: Job, backward: bool) -> list[Calls]:
+    size = activation_bytes(job)
+    if job.sequence_parallel:
+        return _calls(job, Role.TP, (Op.ALL_GATHER if backward else Op.REDUCE_SCATTER, size, 1))
+    return _calls(job, Role.TP, (Op.ALL_REDUCE, size, not backward))
+
+
+def output_calls(job: Job, backward: bool) -> list[Calls]:
+    """The output layer, and the loss over a vocabulary that is split across the group."""
+    size, loss = activation_bytes(job), (Op.ALL_REDUCE, 4 * job.tokens, 3 * (not backward))
+    if job.sequence_parallel:
+        return _calls(job, Role.TP, (Op.ALL_GATHER, size, 1), (Op.REDUCE_SCATTER, size, backward), loss)
+    return _calls(job, Role.TP, (Op.ALL_REDUCE, size, backward), loss)
+
+
+def pass_calls(job: Job, chunk: int, backward: bool) -> list[Calls]:
+    """Everything that blocks one chunk's pass over one micro-batch."""
+    layers = job.chunk_layers[chunk]
+    repeated = backward * layers * job.recomputed_share(chunk % job.layout.pp)
+    calls = [row.times(layers) for row in layer_calls(job, backward)]
+    if repeated:
+        calls += [row.times(repeated) for row in layer_calls(job, backward=False)]
+    if chunk == 0:
+        calls += embedding_calls(job, backward)
+    if chunk == job.chunks - 1:
+        calls += output_calls(job, backward)
+    return calls
+
+
+def pipeline_bytes(job: Job) -> int:
+    """One transfer between neighbouring chunks."""
+    return round(activation_bytes(job) / job.sequence_split)
+
+
+def _bucketed(job: Job, op: Op, params: Params, element_bytes: int, buckets: float, shards: int = 0) -> list[Calls]:
+    calls = []
+    for count, axis in ((params.dense, job.layout.gradient_axis), (params.expert, job.layout.expert_gradient_axis)):
+        axis = axis._replace(size=min(axis.size, shards or axis.size))
+        calls += _calls(job, Role.DP, (op, count * element_bytes / buckets, buckets), axis=axis)
+    return calls
+
+
+def gradient_buckets(job: Job, params: Params) -> int:
+    """ZeRO-3 works layer by layer. Otherwise, what does not overlap goes as one buffer."""
+    if job.zero == 3:
+        return max(1, round(params.total / job.layer_params.total))
+    return max(1, math.ceil(params.total * job.gradient_bytes / job.bucket_bytes)) if job.overlap_dp else 1
+
+
+def gradient_calls(job: Job, params: Params) -> list[Calls]:
+    """One reduction of `params`: per step up to ZeRO-1, and from ZeRO-2 per micro-batch."""
+    op = Op.REDUCE_SCATTER if job.zero else Op.ALL_REDUCE
+    return _bucketed(job, op, params, job.gradient_bytes, gradient_buckets(job, params))
+
+
+def weight_calls(job: Job, params: Params, backward: bool = False) -> list[Calls]:
+    """One gathering of `params`: per step in ZeRO-1 and 2, and in ZeRO-3 before every pass.
+
+    With hpZ, backward gathers from the second copy, which `hpz` neighbouring ranks share.
+    """
+    if not job.zero:
+        return []
+    shards = job.hpz if backward and job.hpz > 1 else 0
+    return _bucketed(job, Op.ALL_GATHER, params, job.element_bytes, gradient_buckets(job, params), shards)
+
+
+def tied_embedding_calls(job: Job) -> list[Calls]:
+    size = job.model.embedding_params / job.layout.tp * job.gradient_bytes
+    return _calls(job, Role.EMBEDDING, (Op.ALL_REDUCE, size, job.model.tied_embeddings))
+
+
+def stage_calls(job: Job, stage: int, params: Params | None = None) -> list[Calls]:
+    """A whole step on one rank of `stage`, equal collectives merged. `params` is its count, if a log states it."""
+    m, chunks = job.micro_batches, range(stage, job.chunks, job.layout.pp)
+    params = params or job.stage_params(stage)
+    calls = [c.times(m) for chunk in chunks for backward in (False, True) for c in pass_calls(job, chunk, backward)]
+    hops = m * sum((chunk > 0) + (chunk < job.chunks - 1) for chunk in chunks)
+    calls += _calls(job, Role.PP, (Op.SEND, pipeline_bytes(job), hops), (Op.RECV, pipeline_bytes(job), hops))
+    calls += [c.times(m if job.zero >= 2 else 1) for c in gradient_calls(job, params)]
+    if job.zero == 3:
+        calls += [c.times(m) for backward in (False, True) for c in weight_calls(job, params, backward)]
+    else:
+        calls += weight_calls(job, params)
+    if stage in (0, job.layout.pp - 1):
+        calls += tied_embedding_calls(job)
+    counts: dict[Calls, float] = defaultdict(float)
+    for row in calls:
+        counts[row._replace(calls=1)] += row.calls
+    return [row.times(count) for row, count in counts.items() if count]
