@@ -1,0 +1,44 @@
+"""Which links each route fills, as arrays for the kernels."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from commtrace.replay.workload import Floats, Indices, Route
+
+
+class Links(NamedTuple):
+    """Route r fills `link[i]` to the share `load[i]` at full speed, for i from `first[r]` up to `first[r + 1]`."""
+
+    first: Indices
+    link: Indices
+    load: Floats
+    links: int
+
+
+def links_from(loads_by_route: Sequence[dict[Hashable, float]]) -> Links:
+    numbers: dict[Hashable, int] = {}
+    link = [numbers.setdefault(name, len(numbers)) for loads in loads_by_route for name in loads]
+    return Links(
+        np.cumsum([0, *map(len, loads_by_route)], dtype=np.int32),
+        np.array(link, np.int32),
+        np.array([load for loads in loads_by_route for load in loads.values()], np.float64),
+        len(numbers),
+    )
+
+
+def own_links(routes: Sequence[Route]) -> Links:
+    """A job alone: every rank has its scale-up link and its share of the node's NICs.
+
+    A link that only one lane uses is never contended, and leaving it out lets the engine skip its transfers' events.
+    """
+    lanes: dict[Hashable, set[str | None]] = defaultdict(set)
+    for route in routes:
+        for rank in route.senders:
+            lanes[rank, route.link].add(route.lane)
+    contended = {name for name, users in lanes.items() if len(users) > 1 or None in users}
+    return links_from(
+        [{name: route.load for rank in route.senders if (name := (rank, route.link)) in contended} for route in routes]
+    )

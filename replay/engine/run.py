@@ -1,0 +1,76 @@
+"""Checks a workload, runs it, and names the operation at fault if it cannot finish."""
+
+import weakref
+
+import numpy as np
+
+from commtrace.replay.engine.links import Links, own_links
+from commtrace.replay.engine.loop import Costs, simulate
+from commtrace.replay.engine.order import Order, order_of
+from commtrace.replay.workload import NO_TRANSFER, Flags, Graph, Indices, Timeline, Workload
+from commtrace.runtime.errors import InputError
+
+_orders: weakref.WeakKeyDictionary[Graph, Order] = weakref.WeakKeyDictionary()
+
+
+class StuckError(InputError):
+    """The workload's operations wait for each other in a circle."""
+
+
+def run(workload: Workload, links: Links | None = None) -> Timeline:
+    """Replays `workload`, by default alone on its own links."""
+    graph, transfers = workload.graph, workload.transfers
+    costs = Costs(
+        graph.transfer, workload.duration_s, workload.delay_s, transfers.latency_s, transfers.wire_s, transfers.route
+    )
+    _check_costs(workload)
+    if graph not in _orders:
+        _check_graph(graph, len(transfers.route))
+        _orders[graph] = order_of(
+            graph.stream, len(graph.stream_rank), graph.transfer, len(transfers.route), graph.before, graph.after
+        )
+    start_s, end_s, met_s, needs = simulate(_orders[graph], costs, links or own_links(workload.routes))
+    if (stuck := np.isnan(end_s)).any():
+        raise StuckError(_why_stuck(graph, stuck, needs))
+    return Timeline(workload, start_s, end_s, met_s)
+
+
+def _check_range(name: str, indices: Indices, low: int, count: int) -> None:
+    """The kernels do not check their indices."""
+    if len(indices) and not (low <= indices.min() and indices.max() < count):
+        raise ValueError(f"a workload's {name} is out of range")
+
+
+def _check_graph(graph: Graph, transfers: int) -> None:
+    if len(graph.transfer) != len(graph.stream) or len(graph.before) != len(graph.after):
+        raise ValueError("a graph's arrays differ in length")
+    _check_range("stream", graph.stream, 0, len(graph.stream_rank))
+    _check_range("transfer", graph.transfer, NO_TRANSFER, transfers)
+    _check_range("dependency", graph.before, 0, len(graph.stream))
+    _check_range("dependent", graph.after, 0, len(graph.stream))
+
+
+def _check_costs(workload: Workload) -> None:
+    transfers = workload.transfers
+    _check_range("route", transfers.route, 0, len(workload.routes))
+    for times_s, count in (
+        (workload.duration_s, len(workload.graph.stream)),
+        (workload.delay_s, len(workload.graph.stream)),
+        (transfers.latency_s, len(transfers.route)),
+        (transfers.wire_s, len(transfers.route)),
+    ):
+        if len(times_s) != count or (count and not (times_s.min() >= 0 and times_s.max() < np.inf)):
+            raise ValueError("a workload needs a finite time of zero or more for every operation and transfer")
+
+
+def _why_stuck(graph: Graph, stuck: Flags, needs: Indices) -> str:
+    def named(op: np.intp) -> str:
+        return f"{graph.activities[graph.activity[op]].name} (operation {op}) on rank {graph.rank[op]}"
+
+    arrived = np.flatnonzero(stuck & (needs == 0))
+    if len(arrived):
+        absent = np.flatnonzero((graph.transfer == graph.transfer[arrived[0]]) & (needs > 0))[0]
+        cause = f"{named(arrived[0])} waits for rank {graph.rank[absent]}, which never reaches it"
+    else:
+        cause = f"{named(stuck.argmax())} is on or behind a circle of dependencies"
+    return f"the replay cannot finish: {cause}; check that all inputs are of one run and cover the same steps"

@@ -1,0 +1,79 @@
+"""What the two workload builders have in common: the question that they are asked, and the form of their answer."""
+
+import dataclasses
+from typing import Protocol
+
+import msgspec
+
+from commtrace.hardware.catalog import Catalog
+from commtrace.hardware.cluster import Calibration, Cluster, cluster_of
+from commtrace.replay.workload import Workload
+from commtrace.runtime.errors import InputError
+from commtrace.trace.facts import Facts
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """A run's facts on a cluster: as recorded, or as a what-if would have them."""
+
+    facts: Facts
+    cluster: Cluster
+
+    @classmethod
+    def of(cls, facts: Facts, catalog: Catalog, calibration: Calibration | None = None) -> "Setup":
+        return cls(facts, cluster_of(facts, catalog, calibration))
+
+
+class MemoryFit(msgspec.Struct, frozen=True):
+    """Of the fullest GPU."""
+
+    needed_bytes: float
+    usable_bytes: float | None
+    state_bytes: float
+    activation_bytes: float
+
+    @property
+    def fits(self) -> bool | None:
+        return None if self.usable_bytes is None else self.needed_bytes <= self.usable_bytes
+
+
+@dataclasses.dataclass(frozen=True)
+class Forecast:
+    """A builder's workload for one target, fitted to the recorded run.
+
+    Time that the models cannot explain is in the workload as host work, which no what-if speeds up.
+    """
+
+    workload: Workload
+    # How much shorter and longer a step would be if that time, or anything else that the input cannot tell apart,
+    # had another of its possible causes. Both are zero for a target that changes nothing.
+    shorter_s: float = 0.0
+    longer_s: float = 0.0
+    flops_per_step: float | None = None  # Model FLOPs of the whole job.
+    memory: MemoryFit | None = None  # None where the fit cannot be checked.
+    assumptions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class Builder(Protocol):
+    """A model of one recorded run."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def recorded(self) -> Setup:
+        """The recorded run, with any stand-ins that the builder chose for facts that it lacks."""
+        ...
+
+    @property
+    def unfitted_step_s(self) -> float | None:
+        """The recorded run's step by the models alone. Matching it after the fit proves nothing."""
+        ...
+
+    def forecast(self, target: Setup) -> Forecast: ...
+
+
+def missing_facts_error(purpose: str, names: list[str]) -> InputError:
+    flags = " ".join(f"--assume {name}=..." for name in names)
+    return InputError(f"{purpose} needs facts that the input does not give: {', '.join(names)}; add {flags}")

@@ -1,0 +1,51 @@
+"""Fitting the models to one measured step.
+
+One number cannot say whether compute or communication is off, so the gap is split in proportion to how much each
+can be off: its share of the step times the uncertainty of its model. What neither can plausibly absorb is a stall.
+"""
+
+import math
+from typing import NamedTuple
+
+from scipy.optimize import brentq
+
+from commtrace.replay.engine import run
+from commtrace.replay.from_facts.step import Fit, Step
+
+# The most that healthy runs fall behind the models, as factors on time.
+SLOWEST_COMPUTE = 1.35
+SLOWEST_COMM = 2.0
+_NUDGE = 0.05
+
+
+class Anchor(NamedTuple):
+    fit: Fit
+    unfitted_step_s: float
+    impossible: bool = False  # The measured step is shorter than the hardware allows.
+
+
+def anchor(step: Step, measured_s: float | None, fastest_compute: float) -> Anchor:
+    """`fastest_compute` is the factor at which the kernels would run at the GPU's peak."""
+
+    def step_s(fit: Fit) -> float:
+        return run(step.workload(fit)).step_s
+
+    unfitted_s = step_s(Fit())
+    if measured_s is None:
+        return Anchor(Fit(), unfitted_s)
+    if measured_s <= unfitted_s:
+        # Transfers are priced close to the wire already, so only compute can be faster.
+        if step_s(Fit(fastest_compute)) > measured_s:
+            return Anchor(Fit(fastest_compute), unfitted_s, impossible=True)
+        return Anchor(Fit(brentq(lambda c: step_s(Fit(c)) - measured_s, fastest_compute, 1, xtol=1e-10)), unfitted_s)
+
+    comm_share = min(1.0, max(0.0, (step_s(Fit(comm=1 + _NUDGE)) / unfitted_s - 1) / _NUDGE))
+    compute_room, comm_room = (1 - comm_share) * math.log(SLOWEST_COMPUTE), comm_share * math.log(SLOWEST_COMM)
+
+    def slowed(amount: float) -> Fit:
+        amount /= max(compute_room, comm_room)
+        return Fit(SLOWEST_COMPUTE ** (amount * compute_room), SLOWEST_COMM ** (amount * comm_room))
+
+    if (stall_s := measured_s - step_s(slowed(1))) >= 0:
+        return Anchor(slowed(1)._replace(stall_s=stall_s), unfitted_s)
+    return Anchor(slowed(brentq(lambda amount: step_s(slowed(amount)) - measured_s, 0, 1, xtol=1e-10)), unfitted_s)

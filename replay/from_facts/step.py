@@ -1,0 +1,129 @@
+"""A job on a cluster as a Workload: the graph of its step, with times and routes."""
+
+import dataclasses
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from commtrace.hardware.cluster import Cluster
+from commtrace.replay.constants import Constants
+from commtrace.replay.from_facts.costs import Price, cost_table
+from commtrace.replay.from_facts.graph import Shape, Slot, Stream, step_graph
+from commtrace.replay.workload import Floats, Indices, Link, Route, Transfers, Workload
+from commtrace.trace.operations import Role
+from commtrace.training import traffic
+from commtrace.training.job import Job
+from commtrace.training.layout import Axis, Layout
+from commtrace.training.schedule import Pipeline
+
+# More segments per pass would change little: what stays exposed is about one segment's transfer.
+_MAX_SEGMENTS_PER_PASS = 32
+_COMPUTE, _LATENCY, _WIRE, _SIZE, _ON_NETWORK = range(len(Price._fields))
+
+
+class Fit(NamedTuple):
+    """How the recorded run differs from the models."""
+
+    compute: float = 1.0
+    comm: float = 1.0
+    stall_s: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    job: Job
+    shape: Shape
+    table: Floats
+
+    @classmethod
+    def of(cls, job: Job, cluster: Cluster, constants: Constants) -> "Step":
+        return cls(job, _shape_of(job), cost_table(job, cluster, constants))
+
+    def workload(self, fit: Fit) -> Workload:
+        graph = step_graph(self.shape)
+        local_s = self.table[..., _COMPUTE] * fit.compute
+        local_s[:, :, Slot.STALL] = fit.stall_s
+        pp, cells = self.job.layout.pp, self.table.reshape(-1, len(Price._fields))
+        routes, route_of_cell = _routes(self.job.layout, self.shape, self.table[:pp, ..., _ON_NETWORK].tobytes())
+        latency_s, wire_s = ((cells[:, part] * fit.comm)[graph.transfer_cell] for part in (_LATENCY, _WIRE))
+        transfers = Transfers(
+            latency_s=latency_s * graph.transfer_share,
+            wire_s=wire_s * graph.transfer_share,
+            size_bytes=cells[:, _SIZE][graph.transfer_cell] * graph.transfer_share,
+            route=route_of_cell[graph.transfer_cell],
+            movable=graph.movable,
+        )
+        duration_s = local_s.ravel()[graph.cell] * graph.share
+        return Workload(graph.graph, duration_s, np.zeros(len(duration_s)), transfers, routes, _stages(self.job.layout))
+
+
+def _shape_of(job: Job) -> Shape:
+    layout = job.layout
+    replicated = layout.gradient_axis.size > 1
+    gathers = "all" if job.zero == 3 else "first" if job.overlap_gather else "late"
+    reduces = "all" if job.zero >= 2 else "last" if job.overlap_dp else "late"
+    overlaps = replicated and (job.overlap_dp or (job.overlap_gather and job.zero > 0))
+    buckets = traffic.gradient_buckets(job, job.chunk_params(0)) if overlaps else 1
+    sizes = {Role.TP: max(layout.tp, layout.etp), Role.CP: layout.cp, Role.EP: layout.ep}
+    return Shape(
+        Pipeline.of(job),
+        blocking=tuple(role for role, size in sizes.items() if size > 1),
+        segments=min(buckets, _MAX_SEGMENTS_PER_PASS),
+        gathers=gathers if replicated and job.zero else "never",
+        reduces=reduces if replicated else "never",
+        gathers_overlap=job.overlap_gather,
+        reduces_overlap=job.overlap_dp,
+        tied_embedding=job.model.tied_embeddings and layout.pp > 1,
+    )
+
+
+@lru_cache(maxsize=256)
+def _stages(layout: Layout) -> dict[int, Sequence[int]]:
+    stride, pp = layout.axis(Role.PP).stride, layout.pp
+    if stride * pp == layout.gpus:
+        return {stage: range(stage * stride, (stage + 1) * stride) for stage in range(pp)}
+    return {stage: [rank for rank in range(layout.gpus) if rank // stride % pp == stage] for stage in range(pp)}
+
+
+def _copies(layout: Layout, axis: Axis | None) -> tuple[range, ...]:
+    """Offsets from one group along `axis` to all the others in its stage; with no axis, to all the stage's ranks."""
+    stride = layout.axis(Role.PP).stride
+    outer = range(0, layout.gpus, stride * layout.pp)  # More than one only where stages lie inside replicas.
+    if axis is None:
+        return range(stride), outer
+    span = axis.size * axis.stride
+    return (range(min(axis.stride, stride)),) if span > stride else (range(axis.stride), range(0, stride, span), outer)
+
+
+@lru_cache(maxsize=512)
+def _routes(layout: Layout, shape: Shape, on_network: bytes) -> tuple[list[Route], Indices]:
+    """The routes, and the route of each cell. `on_network` is that column of the first `pp` chunks' cells."""
+    pp, graph = layout.pp, step_graph(shape)
+    crosses = np.frombuffer(on_network).reshape(pp, 2, len(Slot))
+    route_of_cell = np.zeros((pp, 2, len(Slot)), np.int32)
+    used = np.zeros(pp * shape.pipeline.vpp * 2 * len(Slot), np.bool_)
+    used[graph.transfer_cell] = True
+    routes: dict[Route, int] = {}
+    for stage, backward, slot in np.argwhere(used.reshape(-1, pp, 2, len(Slot)).any(axis=0)).tolist():
+        link = Link.NETWORK if crosses[stage, backward, slot] else Link.SCALE_UP
+        route = _route(layout, shape, stage, bool(backward), Slot(slot), link)
+        route_of_cell[stage, backward, slot] = routes.setdefault(route, len(routes))
+    return list(routes), np.tile(route_of_cell.ravel(), shape.pipeline.vpp)
+
+
+def _route(layout: Layout, shape: Shape, stage: int, backward: bool, slot: Slot, link: Link) -> Route:
+    first, last = layout.first_rank(stage), layout.pp - 1
+    if slot == Slot.SEND:
+        lane = Stream.BACKWARD_SEND if backward else Stream.FORWARD_SEND
+        pair = (first, layout.first_rank((stage + (-1 if backward else 1)) % layout.pp))
+        return Route(Role.PP, link, (stage,), pair, _copies(layout, None), lane.name)
+    if slot == Slot.EMBEDDING:
+        ends = (0, layout.first_rank(last))
+        return Route(Role.EMBEDDING, link, (0, last), ends, _copies(layout, None), Stream.MAIN.name)
+    role = {Slot.TP: Role.TP, Slot.CP: Role.CP, Slot.EP: Role.EP}.get(slot, Role.DP)
+    axis = layout.gradient_axis if role == Role.DP else layout.axis(role)
+    beside = (slot == Slot.GATHER and shape.gathers_overlap) or (slot == Slot.REDUCE and shape.reduces_overlap)
+    lane = Stream[slot.name] if beside else Stream.MAIN
+    return Route(role, link, (stage,), axis.group_of(first), _copies(layout, axis), lane.name)

@@ -1,0 +1,63 @@
+"""How far a prediction may be off: independent errors, in log step time, added in quadrature.
+
+The errors of the three kinds of change that have measurements are fitted. The others are judgements, stated here.
+"""
+
+import math
+from collections.abc import Collection
+
+from commtrace.replay.constants import Constants
+from commtrace.replay.forecast import Setup
+from commtrace.replay.roofline import is_measured
+from commtrace.replay.what_if import MODEL_FACTS
+from commtrace.training.defaults import shape_known
+
+_RERUN = 0.01  # The same job differs by this much from one day to the next.
+_UNANCHORED = 0.25
+_UNMEASURED_GPU = 0.2
+_UNKNOWN_SHAPE = 0.05
+_PER_DEFAULT = 0.015
+_NEW_MODEL = 0.12
+# Of the exposed communication that a what-if adds or removes; twice that on a network that is only a default.
+_COLLECTIVE_MODEL = 0.2
+
+_SIZES = ("tp", "pp", "vpp", "cp", "ep", "micro_batch")
+_SWITCHES = (
+    *("zero", "hpz", "sequence_parallel", "recompute", "recompute_layers", "flash_attention", "pipeline_schedule"),
+    *("overlap_dp", "overlap_gather", "overlap_tp", "comms_logger", "framework"),
+)
+
+
+def _doublings(recorded: Setup, target: Setup, name: str) -> float:
+    return abs(math.log2((getattr(target.facts, name) or 1) / (getattr(recorded.facts, name) or 1)))
+
+
+def errors_of(
+    recorded: Setup, target: Setup, changed: Collection[str], comm_shift: float, constants: Constants
+) -> dict[str, float]:
+    """Each source of error by name. `comm_shift` is the change in exposed communication's share of the step."""
+    facts, spread = recorded.facts, constants.spread
+    errors = {"no measured step": _UNANCHORED * (facts.step_s is None)}
+    if changed:
+        gpus = [gpu for gpu in (recorded.cluster.gpu, target.cluster.gpu) if gpu]
+        distance = sum(_doublings(recorded, target, name) for name in _SIZES) + len(set(changed) & set(_SWITCHES))
+        new_kernels = "gpu" in changed or "precision" in changed
+        network_guessed = facts.node_gbps is None and (facts.gpus or 1) > recorded.cluster.domain_gpus
+        errors |= {
+            "run-to-run noise": _RERUN,
+            "a new GPU or precision": spread.gpu * new_kernels,
+            "a GPU without measurements": _UNMEASURED_GPU
+            * new_kernels
+            * any(not is_measured(g, constants) for g in gpus),
+            "an unknown model shape": _UNKNOWN_SHAPE * new_kernels * (not shape_known(facts)),
+            "a new layout": spread.layout * distance**0.25,
+            "a new GPU count": spread.scale * math.sqrt(_doublings(recorded, target, "gpus")),
+            "a new model": _NEW_MODEL * any(name in changed for name in (*MODEL_FACTS, "seq")),
+            "the collective model": _COLLECTIVE_MODEL * abs(comm_shift) * (2 if network_guessed else 1),
+            "defaults": _PER_DEFAULT * math.sqrt(len(facts.lacks("gpu", "zero", "vocab", "recompute", "precision"))),
+        }
+    return {name: error for name, error in errors.items() if error}
+
+
+def half_width(errors: dict[str, float]) -> float:
+    return math.hypot(*errors.values())

@@ -1,0 +1,53 @@
+"""What a reader must know beside a prediction's figures, whichever builder made it."""
+
+from collections.abc import Collection
+
+from commtrace.hardware.catalog import Catalog
+from commtrace.replay.forecast import Forecast, Setup
+from commtrace.runtime.units import format_bytes, format_seconds, format_usd
+from commtrace.trace.facts import describe
+
+_NODE = ("gpus_per_node", "scale_up")
+_NETWORK = ("fabric", "node_gbps")
+
+
+def _usual_hardware(setup: Setup) -> str:
+    """The hardware facts that matter to this setup but come from the catalog."""
+    one_node = setup.facts.gpus is not None and setup.facts.gpus <= setup.cluster.domain_gpus
+    names = setup.facts.lacks(*_NODE, *(() if one_node else _NETWORK))
+    return describe({name: getattr(setup.cluster, name) for name in names})
+
+
+def assumptions_of(recorded: Setup, target: Setup, stall_s: float, catalog: Catalog) -> list[str]:
+    lines = []
+    then, now = _usual_hardware(recorded), _usual_hardware(target)
+    if then:
+        lines.append(f"The recorded cluster is taken to be a usual one: {then}.")
+    if now and (now != then or target.cluster.gpu != recorded.cluster.gpu):
+        lines.append(f"The target cluster is taken to be a usual one: {now}.")
+    if target.cluster.calibration:
+        lines.append("Transfers on the target follow the calibrated cluster file.")
+    if recorded.facts.step_s is None:
+        lines.append("The input has no step time, so the prediction is unanchored; add --assume step_s=SECONDS.")
+    if stall_s:
+        lines.append(f"Costs include {format_seconds(stall_s)} per step of stalls, which lift the recorded mean step.")
+    if gpu := target.facts.gpu:
+        price = catalog.prices.get(gpu)
+        if price and price.on_demand:
+            source = ", ".join(filter(None, (price.source.partition(", via ")[0], price.date)))
+            lines.append(f"{gpu} costs {format_usd(price.on_demand)} per GPU hour ({source}); whole nodes are billed.")
+        else:
+            lines.append(f"No price is known for {gpu}; add --price {gpu}=USD.")
+    return lines
+
+
+def warnings_of(forecast: Forecast, changed: Collection[str]) -> list[str]:
+    memory = forecast.memory
+    if memory and memory.fits is False:
+        need = f"about {format_bytes(memory.needed_bytes)} per GPU, and {format_bytes(memory.usable_bytes)} is usable"
+        if changed:
+            return [f"The target does not fit: it needs {need}. The time is what it would take if it did."]
+        return [f"By these facts the recorded run needs {need}; check the GPU, zero and recompute."]
+    if memory is None and {"gpu", "gpus", "zero", "micro_batch", "recompute"} & set(changed):
+        return ["Whether the target fits in GPU memory is unchecked; that needs the model's shape, seq and batch."]
+    return []

@@ -1,0 +1,185 @@
+"""A recorded run, ready to answer what-ifs."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Collection
+from functools import cached_property
+
+import msgspec
+import polars as pl
+
+from commtrace.hardware.catalog import Catalog
+from commtrace.hardware.cluster_file import ClusterFile
+from commtrace.replay import engine
+from commtrace.replay.breakdown import Breakdown, breakdown_of
+from commtrace.replay.constants import Constants, fitted_constants
+from commtrace.replay.forecast import Builder, Forecast, Setup, missing_facts_error
+from commtrace.replay.from_facts import FactsBuilder
+from commtrace.replay.prediction import Prediction
+from commtrace.replay.ranges import errors_of, half_width
+from commtrace.replay.remarks import assumptions_of, warnings_of
+from commtrace.replay.what_if import changed_facts, target_facts
+from commtrace.replay.workload import Timeline, Workload
+from commtrace.runtime.errors import InputError
+from commtrace.runtime.units import SECONDS_PER_HOUR
+from commtrace.trace.facts import HARDWARE_FACTS, Facts, Origin
+from commtrace.trace.model import Trace
+from commtrace.trace.schema import Timing
+from commtrace.trace.steps import step_stats
+from commtrace.training.job import missing_for_job
+
+Engine = Callable[[Workload], Timeline]
+
+# What recorded events can answer. Any other change needs the workload rebuilt from the run's facts.
+EVENT_WHAT_IFS = frozenset(
+    (*HARDWARE_FACTS, "global_batch", "comms_logger", "overlap_dp", "overlap_gather", "bucket_bytes")
+)
+_OFFLOAD_SAFE = frozenset(("fabric", "node_gbps", "nodes_per_rack", "oversubscription", "comms_logger"))
+_UNCHANGED = Facts()
+
+
+@dataclasses.dataclass(frozen=True)
+class Replay:
+    """One setup, replayed."""
+
+    setup: Setup
+    changed: list[str]
+    builder: Builder
+    forecast: Forecast
+    timeline: Timeline
+
+    @cached_property
+    def breakdown(self) -> Breakdown:
+        return breakdown_of(self.timeline, engine.run(self.forecast.workload.without_communication()))
+
+    @property
+    def comm_share(self) -> float:
+        return self.breakdown.exposed_comm_s / self.timeline.step_s if self.timeline.step_s else 0.0
+
+
+class Replayer:
+    """Fits the models to a Trace once; each what-if then costs one pass of the engine, or two with its breakdown."""
+
+    def __init__(
+        self, trace: Trace, catalog: Catalog, cluster: ClusterFile | None = None, constants: Constants | None = None
+    ) -> None:
+        """`cluster` is the target's hardware. It also completes the recorded run's, unless the two disagree."""
+        self.trace, self.catalog = trace, catalog
+        self._constants, self._stats = constants or fitted_constants(), step_stats(trace)
+        self._cluster = cluster or ClusterFile()
+        facts = trace.facts.fill(Origin.MEASURED, step_s=self._stats.median_s)
+        described = target_facts(_UNCHANGED, self._cluster.facts.forget("gpus"), catalog)
+        same_cluster = all(getattr(facts, name) in (None, value) for name, value in described.known().items())
+        if same_cluster:
+            facts = described.overlay(facts)
+        self._described = described
+        self.recorded = Setup.of(facts, catalog, self._cluster.calibration if same_cluster else None)
+        self._baselines: dict[str, Replay] = {}
+
+    @cached_property
+    def has_timed_events(self) -> bool:
+        """Whether the input recorded the run's own operations, and not only some beside those derived from facts."""
+        recorded = pl.col("duration_ns").is_not_null() & (pl.col("timing") != Timing.BENCHMARK)
+        derived = pl.col("calls_per_step").is_not_null()
+        return bool(self.trace.events.select(recorded.any() & ~derived.any()).item())
+
+    @cached_property
+    def _from_events(self) -> Builder:
+        from commtrace.replay.from_events import EventsBuilder
+
+        return EventsBuilder(self.trace, self.recorded, self.catalog, self._constants)
+
+    @cached_property
+    def _from_facts(self) -> Builder:
+        return FactsBuilder(self.recorded, self.catalog, self._constants)
+
+    def _builder(self, changed: Collection[str]) -> Builder:
+        facts = self.recorded.facts
+        from_events = self.has_timed_events and EVENT_WHAT_IFS.issuperset(changed)
+        if lacking := facts.lacks(*{"gpu", "gpus"}.intersection(changed)):
+            others = [] if from_events else missing_for_job(facts)
+            raise missing_facts_error("this what-if", sorted({*lacking, *others}))
+        offloaded = facts.offload not in (None, "none") or "offload" in changed
+        if offloaded and (refused := sorted(set(changed) - _OFFLOAD_SAFE)):
+            raise InputError(
+                f"CPU offload is not modelled, so changing {', '.join(refused)} cannot be predicted; "
+                "record a run without offload, or change only the network"
+            )
+        return self._from_events if from_events else self._from_facts
+
+    def replay(self, what_if: Facts = _UNCHANGED, run: Engine = engine.run) -> Replay:
+        what_if = self._described.overlay(what_if) if what_if.gpu in (None, self._described.gpu) else what_if
+        facts = target_facts(self.recorded.facts, what_if, self.catalog)
+        changed = changed_facts(self.recorded.facts, facts)
+        builder = self._builder(changed)
+        if builder.recorded.facts is not self.recorded.facts:
+            facts = target_facts(builder.recorded.facts, what_if, self.catalog)
+        on_described = all(getattr(facts, name) == value for name, value in self._described.known().items())
+        setup = Setup.of(facts, self.catalog, self._cluster.calibration if on_described else None)
+        forecast = builder.forecast(setup)
+        return Replay(setup, changed, builder, forecast, run(forecast.workload))
+
+    def baseline(self, builder: Builder) -> Replay:
+        if builder.name not in self._baselines:
+            setup = dataclasses.replace(self.recorded, facts=builder.recorded.facts)
+            forecast = builder.forecast(setup)
+            self._baselines[builder.name] = Replay(setup, [], builder, forecast, engine.run(forecast.workload))
+        return self._baselines[builder.name]
+
+    def predict(self, what_if: Facts = _UNCHANGED, run: Engine = engine.run) -> Prediction:
+        replay = self.replay(what_if, run)
+        prediction = self.prediction_of(replay)
+        if not replay.setup.facts.comms_logger:
+            return prediction
+        unlogged = self.replay(what_if.learn(Origin.ASSUMED, comms_logger=False), run)
+        return msgspec.structs.replace(prediction, logger_off_step_s=unlogged.timeline.step_s)
+
+    def prediction_of(self, replay: Replay) -> Prediction:
+        setup, forecast, baseline = replay.setup, replay.forecast, self.baseline(replay.builder)
+        recorded, facts, step_s = self.recorded.facts, setup.facts, replay.timeline.step_s
+        errors = errors_of(
+            self.recorded, setup, replay.changed, replay.comm_share - baseline.comm_share, self._constants
+        )
+        factor, stall_s = math.exp(half_width(errors)), self._stats.stall_s
+        tokens = facts.seq * facts.global_batch if recorded.seq and facts.seq and facts.global_batch else None
+        tokens = tokens if recorded.global_batch else None
+        billed_gpus = setup.cluster.billed_gpus(facts.gpus) if facts.gpus else None
+        price = self.catalog.usd_per_gpu_hour(facts.gpu or "")
+        usd = price * billed_gpus * (step_s + stall_s) / SECONDS_PER_HOUR if price and billed_gpus else None
+        return Prediction(
+            run=recorded.known(),
+            target={
+                name: value for name, value in (facts.known() | setup.cluster.facts()).items() if value is not None
+            },
+            changed=replay.changed,
+            builder=replay.builder.name,
+            measured_step_s=recorded.step_s,
+            unfitted_step_s=replay.builder.unfitted_step_s,
+            baseline_step_s=baseline.timeline.step_s,
+            step_s=step_s,
+            step_low_s=(step_s - forecast.shorter_s) / factor,
+            step_high_s=(step_s + forecast.longer_s) * factor,
+            errors=errors,
+            **replay.breakdown._asdict(),
+            stall_s=stall_s,
+            gpus=facts.gpus,
+            billed_gpus=billed_gpus,
+            tokens_per_step=tokens,
+            tokens_per_s=tokens / step_s if tokens and step_s else None,
+            mfu=_mfu(replay, step_s),
+            measured_mfu=_mfu(baseline, recorded.step_s),
+            usd_per_gpu_hour=price,
+            usd_per_step=usd,
+            usd_per_billion_tokens=usd / tokens * 1e9 if usd and tokens else None,
+            memory=forecast.memory,
+            fits=forecast.memory.fits if forecast.memory else None,
+            assumptions=[*forecast.assumptions, *assumptions_of(self.recorded, setup, stall_s, self.catalog)],
+            warnings=[*self.trace.warnings, *forecast.warnings, *warnings_of(forecast, replay.changed)],
+        )
+
+
+def _mfu(replay: Replay, step_s: float | None) -> float | None:
+    facts, gpu, flops = replay.setup.facts, replay.setup.cluster.gpu, replay.forecast.flops_per_step
+    if not (flops and gpu and facts.gpus and step_s):
+        return None
+    return flops / step_s / facts.gpus / gpu.peak_flops_per_s(facts.precision or "bf16")
