@@ -1,0 +1,27 @@
+from collections.abc import Mapping
+from pathlib import Path
+
+from commtrace.api._hardware import CatalogSource, hardware
+from commtrace.api._load import Assume, Inputs, load
+from commtrace.hardware.cluster_file import read_cluster_file
+from commtrace.replay.prediction import Prediction
+from commtrace.replay.replayer import Replayer
+from commtrace.trace.vocabulary import facts_from
+
+
+def replayer_of(inputs: Inputs, assume: Assume, cluster: str | Path | None, catalog: CatalogSource) -> Replayer:
+    known = hardware(catalog)
+    trace = load(inputs, assume=assume, catalog=known)
+    return Replayer(trace, known, read_cluster_file(Path(cluster)) if cluster else None)
+
+
+def replay(
+    inputs: Inputs,
+    what_if: Mapping[str, object] | None = None,
+    *,
+    assume: Assume = (),
+    cluster: str | Path | None = None,
+    catalog: CatalogSource = None,
+) -> Prediction:
+    """How long a step would take with the facts of `what_if`, and at what cost. `cluster` is a cluster file."""
+    return replayer_of(inputs, assume, cluster, catalog).predict(facts_from(what_if or {}))

@@ -1,0 +1,59 @@
+from commtrace.cli.terminal import print_fields, print_heading, print_list, print_table
+from commtrace.replay.prediction import Prediction
+from commtrace.runtime.units import format_bytes, format_count, format_percent, format_seconds, format_usd
+from commtrace.trace.facts import spell
+
+
+def show_prediction(prediction: Prediction) -> None:
+    print_fields([(name, text) for name, text in (*_steps(prediction), *_consequences(prediction)) if text])
+    parts = {
+        "compute": prediction.compute_s,
+        "exposed communication": prediction.exposed_comm_s,
+        "bubble and waiting": prediction.bubble_s,
+        "host or unexplained": prediction.unexplained_s,
+    }
+    print_heading("Where the step goes")
+    print_table(
+        ["<part", "time", "share"],
+        ([name, format_seconds(s), format_percent(s / (prediction.step_s or 1))] for name, s in parts.items()),
+    )
+    print_list("Assumptions", prediction.assumptions)
+
+
+def _steps(prediction: Prediction) -> list[tuple[str, str]]:
+    measured_s, baseline = prediction.measured_step_s, format_seconds(prediction.baseline_step_s)
+    if measured_s and prediction.unfitted_step_s:
+        error = format_percent(prediction.unfitted_step_s / measured_s - 1, signed=True)
+        baseline += f" (before the fit, the models gave {format_seconds(prediction.unfitted_step_s)}: {error})"
+    predicted = format_seconds(prediction.step_s)
+    if prediction.step_low_s < prediction.step_high_s:
+        predicted += f" (likely {format_seconds(prediction.step_low_s)} to {format_seconds(prediction.step_high_s)})"
+    changes = (
+        f"{name} {spell(prediction.run.get(name, '?'))} -> {spell(prediction.target[name])}"
+        for name in prediction.changed
+    )
+    unlogged_s = prediction.logger_off_step_s
+    return [
+        ("what if", ", ".join(changes) or "nothing changes"),
+        ("measured", format_seconds(measured_s) + _mfu(prediction.measured_mfu) if measured_s else "not in the input"),
+        ("baseline", baseline),
+        ("as logged" if unlogged_s else "predicted", predicted + _mfu(prediction.mfu)),
+        ("logger off", f"{format_seconds(unlogged_s)}, with overlap modelled" if unlogged_s else ""),
+    ]
+
+
+def _mfu(mfu: float | None) -> str:
+    return f", MFU {format_percent(mfu)}" if mfu else ""
+
+
+def _consequences(prediction: Prediction) -> list[tuple[str, str]]:
+    cost = f"{format_usd(prediction.usd_per_step)} per step on {prediction.billed_gpus} GPUs"
+    if prediction.usd_per_billion_tokens:
+        cost += f", {format_usd(prediction.usd_per_billion_tokens)} per billion tokens"
+    memory = prediction.memory
+    usable = f" of {format_bytes(memory.usable_bytes)} usable" if memory and memory.usable_bytes else ""
+    return [
+        ("throughput", f"{format_count(prediction.tokens_per_s)} tokens/s" if prediction.tokens_per_s else ""),
+        ("cost", cost if prediction.usd_per_step else ""),
+        ("memory", f"{format_bytes(memory.needed_bytes)} per GPU{usable}" if memory else "unchecked"),
+    ]
