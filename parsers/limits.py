@@ -1,0 +1,12 @@
+"""Bounds on an input, each far above real use. Past one, reading stops at once and in bounded memory."""
+
+# The longest real lines are nodes' worth of progress bars and lists of rank groups, of a few megabytes.
+MAX_LINE_BYTES = 64 * 2**20
+# Profiler traces nest 6 deep, flight recorder dumps 5 and DeepSpeed configs 4.
+MAX_JSON_DEPTH = 100
+# Eight times the largest job that has been described in public, of about 131,072 GPUs.
+MAX_RANKS = 2**20
+# Real logs shrink 10 to 300 times. Deflate cannot pass 1,032; zstd reaches 30,000 on repeated bytes.
+MAX_DECOMPRESSED_PER_BYTE = 1000
+# A small file may be one line many times over, so the ratio holds only past this much output.
+DECOMPRESSED_GRACE_BYTES = 256 * 2**20
