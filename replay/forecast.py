@@ -5,7 +5,7 @@ from typing import Protocol
 
 import msgspec
 
-from commtrace.hardware.catalog import Catalog
+from commtrace.hardware.catalog import Catalog, Gpu
 from commtrace.hardware.cluster import Calibration, Cluster, cluster_of
 from commtrace.replay.workload import Workload
 from commtrace.runtime.errors import InputError
@@ -18,6 +18,7 @@ class Setup:
 
     facts: Facts
     cluster: Cluster
+    stage_gpus: tuple[Gpu, ...] = ()  # One per pipeline stage, where they differ from the cluster's.
 
     @classmethod
     def of(cls, facts: Facts, catalog: Catalog, calibration: Calibration | None = None) -> "Setup":

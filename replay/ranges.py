@@ -39,7 +39,7 @@ def errors_of(
     facts, spread = recorded.facts, constants.spread
     errors = {"no measured step": _UNANCHORED * (facts.step_s is None)}
     if changed:
-        gpus = [gpu for gpu in (recorded.cluster.gpu, target.cluster.gpu) if gpu]
+        gpus = [gpu for gpu in (recorded.cluster.gpu, target.cluster.gpu, *target.stage_gpus) if gpu]
         distance = sum(_doublings(recorded, target, name) for name in _SIZES) + len(set(changed) & set(_SWITCHES))
         new_kernels = "gpu" in changed or "precision" in changed
         network_guessed = facts.node_gbps is None and (facts.gpus or 1) > recorded.cluster.domain_gpus

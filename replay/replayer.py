@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 
 import msgspec
@@ -107,15 +107,20 @@ class Replayer:
             )
         return self._from_events if from_events else self._from_facts
 
-    def replay(self, what_if: Facts = _UNCHANGED, run: Engine = engine.run) -> Replay:
+    def replay(self, what_if: Facts = _UNCHANGED, run: Engine = engine.run, stage_gpus: Sequence[str] = ()) -> Replay:
+        """`stage_gpus` names a GPU for each pipeline stage. The node and network stay those of the target's `gpu`."""
         what_if = self._described.overlay(what_if) if what_if.gpu in (None, self._described.gpu) else what_if
         facts = target_facts(self.recorded.facts, what_if, self.catalog)
         changed = changed_facts(self.recorded.facts, facts)
-        builder = self._builder(changed)
+        if "gpu" not in changed and set(stage_gpus) - {facts.gpu}:
+            changed.append("gpu")
+        builder = self._builder([*changed, "pp"] if stage_gpus else changed)
         if builder.recorded.facts is not self.recorded.facts:
             facts = target_facts(builder.recorded.facts, what_if, self.catalog)
         on_described = all(getattr(facts, name) == value for name, value in self._described.known().items())
         setup = Setup.of(facts, self.catalog, self._cluster.calibration if on_described else None)
+        if stage_gpus:
+            setup = dataclasses.replace(setup, stage_gpus=tuple(map(self.catalog.gpu, stage_gpus)))
         forecast = builder.forecast(setup)
         return Replay(setup, changed, builder, forecast, run(forecast.workload))
 
@@ -144,7 +149,7 @@ class Replayer:
         tokens = facts.seq * facts.global_batch if recorded.seq and facts.seq and facts.global_batch else None
         tokens = tokens if recorded.global_batch else None
         billed_gpus = setup.cluster.billed_gpus(facts.gpus) if facts.gpus else None
-        price = self.catalog.usd_per_gpu_hour(facts.gpu or "")
+        price = None if setup.stage_gpus else self.catalog.usd_per_gpu_hour(facts.gpu or "")
         usd = price * billed_gpus * (step_s + stall_s) / SECONDS_PER_HOUR if price and billed_gpus else None
         return Prediction(
             run=recorded.known(),
@@ -180,6 +185,6 @@ class Replayer:
 
 def _mfu(replay: Replay, step_s: float | None) -> float | None:
     facts, gpu, flops = replay.setup.facts, replay.setup.cluster.gpu, replay.forecast.flops_per_step
-    if not (flops and gpu and facts.gpus and step_s):
+    if replay.setup.stage_gpus or not (flops and gpu and facts.gpus and step_s):
         return None
     return flops / step_s / facts.gpus / gpu.peak_flops_per_s(facts.precision or "bf16")

@@ -30,7 +30,7 @@ class Memory(msgspec.Struct, frozen=True):
 def peak_memory(job: Job) -> Memory:
     """Only the first stage, the last and the first with a full share of layers can be the fullest."""
     stages = {0, min(1, job.layout.pp - 1), job.layout.pp - 1}
-    return max((_stage_memory(job, stage) for stage in stages), key=lambda memory: memory.total_bytes)
+    return max((stage_memory(job, stage) for stage in stages), key=lambda memory: memory.total_bytes)
 
 
 def state_bytes(job: Job, stage: int) -> float:
@@ -57,7 +57,7 @@ def layer_activation_bytes(job: Job) -> float:
     return job.tokens * (residual + inner + routed + keeps_scores * (2 * size + 1) * model.heads * job.seq / tp)
 
 
-def _stage_memory(job: Job, stage: int) -> Memory:
+def stage_memory(job: Job, stage: int) -> Memory:
     model, layout = job.model, job.layout
     kept, recomputed = layer_activation_bytes(job), job.recomputed_share(stage)
     checkpoint = job.tokens * model.hidden * job.element_bytes / job.sequence_split

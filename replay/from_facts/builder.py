@@ -17,7 +17,7 @@ from commtrace.runtime.units import format_percent, format_seconds
 from commtrace.trace.facts import Facts, describe
 from commtrace.training.defaults import shape_known, with_defaults
 from commtrace.training.job import Job, job_of
-from commtrace.training.memory import USABLE_SHARE, peak_memory
+from commtrace.training.memory import USABLE_SHARE, peak_memory, stage_memory
 
 _NEED_SHAPE = ("tp", "pp", "vpp", "cp", "ep", "etp", "seq", "sequence_parallel", "recompute_layers", *MODEL_FACTS)
 # Defaults that change a prediction enough to be worth stating.
@@ -59,7 +59,7 @@ class FactsBuilder:
             )
         job, gpu = job_of(target.facts), target.cluster.gpu
         cluster = target.cluster if gpu else msgspec.structs.replace(target.cluster, gpu=self.recorded.cluster.gpu)
-        step, fit = Step.of(job, cluster, self._constants), self._anchor.fit
+        step, fit = Step.of(job, cluster, self._constants, target.stage_gpus), self._anchor.fit
         stalls_s = self._stalls_s(step) if fit.stall_s else [0.0]
         return Forecast(
             step.workload(fit._replace(stall_s=stalls_s[0])),
@@ -111,6 +111,9 @@ def _load_of(job: Job, workload: Workload) -> _Load:
 
 def _memory_fit(job: Job, target: Setup) -> MemoryFit:
     memory, gpu = peak_memory(job), target.cluster.gpu
+    if target.stage_gpus:
+        stages = [(stage_memory(job, stage), gpu) for stage, gpu in enumerate(target.stage_gpus)]
+        memory, gpu = max(stages, key=lambda pair: pair[0].total_bytes / pair[1].memory_bytes)
     usable_bytes = gpu.memory_bytes * USABLE_SHARE if gpu else None
     return MemoryFit(memory.total_bytes, usable_bytes, memory.state_bytes, memory.activation_bytes)
 

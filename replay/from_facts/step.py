@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
+from commtrace.hardware.catalog import Gpu
 from commtrace.hardware.cluster import Cluster
 from commtrace.replay.constants import Constants
 from commtrace.replay.from_facts.costs import Price, cost_table
 from commtrace.replay.from_facts.graph import Shape, Slot, Stream, step_graph
 from commtrace.replay.workload import Floats, Indices, Link, Route, Transfers, Workload
+from commtrace.runtime.errors import InputError
 from commtrace.trace.operations import Role
 from commtrace.training import traffic
 from commtrace.training.job import Job
@@ -38,8 +41,14 @@ class Step:
     table: Floats
 
     @classmethod
-    def of(cls, job: Job, cluster: Cluster, constants: Constants) -> "Step":
-        return cls(job, _shape_of(job), cost_table(job, cluster, constants))
+    def of(cls, job: Job, cluster: Cluster, constants: Constants, stage_gpus: Sequence[Gpu] = ()) -> "Step":
+        table, pp = cost_table(job, cluster, constants), job.layout.pp
+        if stage_gpus and len(stage_gpus) != pp:
+            raise InputError(f"{len(stage_gpus)} GPU types were given for {pp} pipeline stages; give one per stage")
+        for gpu in set(stage_gpus) - {cluster.gpu}:
+            chunks = [chunk for chunk in range(job.chunks) if stage_gpus[chunk % pp] == gpu]
+            table[chunks] = cost_table(job, msgspec.structs.replace(cluster, gpu=gpu), constants)[chunks]
+        return cls(job, _shape_of(job), table)
 
     def workload(self, fit: Fit) -> Workload:
         graph = step_graph(self.shape)
