@@ -1,6 +1,8 @@
 """The machines that a run uses: its hardware facts, completed from the catalog."""
 
 import math
+from enum import StrEnum
+from typing import Annotated
 
 import msgspec
 
@@ -11,9 +13,29 @@ from commtrace.trace.facts import Backend, Facts, ScaleUp
 _DEFAULT_GPUS_PER_NODE = 8
 _DEFAULT_NODES_PER_RACK = 16
 
+Factor = Annotated[float, msgspec.Meta(ge=1e-4, le=1e4)]
 
-class Calibration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """What `commtrace calibrate` measured, in place of the shipped constants of the collective model."""
+
+class Link(StrEnum):
+    SCALE_UP = "scale-up"
+    NETWORK = "network"
+
+
+class Calibration(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """What `commtrace calibrate` measured, as factors on the shipped constants of the collective model."""
+
+    launch_latency: Factor = 1.0
+    scale_up_latency: Factor = 1.0
+    scale_up_bandwidth: Factor = 1.0
+    scale_up_direct_bandwidth: Factor = 1.0  # A further factor for all-to-all and send/receive.
+    nvls_bandwidth: Factor = 1.0  # A further factor for reductions in the switch.
+    network_latency: Factor = 1.0
+    network_bandwidth: Factor = 1.0
+    network_direct_bandwidth: Factor = 1.0
+    network_peer_bandwidth: Factor = 1.0  # On the most that one pair of ranks reaches.
+    network_tree_bandwidth: Factor = 1.0
+    network_ring_latency: Factor = 1.0
+    network_ring_overlap: Factor = 1.0  # Above 1, more of a ring's latency hides behind its bytes.
 
 
 class Cluster(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
@@ -44,6 +66,11 @@ class Cluster(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
         if self.gpu and self.gpu.scale_up_domain and self.scale_up == "switch":
             return max(self.gpu.scale_up_domain, self.gpus_per_node)
         return self.gpus_per_node
+
+    @property
+    def domain_bytes_per_s(self) -> float:
+        """Over the NICs of all the nodes in one scale-up domain."""
+        return self.node_bytes_per_s * self.domain_gpus / self.gpus_per_node
 
     def billed_gpus(self, gpus: int) -> int:
         """Nodes are rented whole."""

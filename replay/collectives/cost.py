@@ -1,15 +1,18 @@
-"""The time of one collective."""
+"""The time of one collective: that of the quickest option, which is how NCCL chooses too."""
 
 from functools import lru_cache
 from typing import NamedTuple
 
-from commtrace.hardware.cluster import Cluster
+from commtrace.hardware.cluster import Cluster, Link
+from commtrace.replay.collectives.constants import Tuning, fitted_constants, tuning_of
+from commtrace.replay.collectives.floor import fastest_s
+from commtrace.replay.collectives.gloo import gloo_options
+from commtrace.replay.collectives.nccl import nccl_options
+from commtrace.replay.collectives.option import Option
 from commtrace.replay.collectives.placement import Placement
-from commtrace.replay.workload import Link
-from commtrace.trace.operations import RING_PASSES, Op, bus_factor
+from commtrace.trace.operations import Op
 
-_RING_EFFICIENCY = 0.8
-_HOP_S = 3e-6
+_NOTHING = (Option("none", None, Link.SCALE_UP, 0.0, 0.0, 1.0),)
 
 
 class Cost(NamedTuple):
@@ -17,6 +20,7 @@ class Cost(NamedTuple):
     wire_s: float  # Stretches when the limiting link is shared.
     link: Link
     algorithm: str
+    protocol: str | None = None
 
     @property
     def time_s(self) -> float:
@@ -25,10 +29,28 @@ class Cost(NamedTuple):
 
 @lru_cache(maxsize=2**16)
 def collective_cost(cluster: Cluster, op: Op, size_bytes: float, placement: Placement) -> Cost:
-    """A ring over the slower of the two links. `size_bytes` is the whole buffer."""
-    rates = {Link.SCALE_UP: cluster.scale_up_bytes_per_s or 300e9}
-    if placement.nodes > 1:
-        rates[Link.NETWORK] = cluster.node_bytes_per_s * placement.nic_share
-    link = min(rates, key=rates.__getitem__)
-    wire_s = size_bytes * bus_factor(op, placement.ranks) / (_RING_EFFICIENCY * rates[link])
-    return Cost(RING_PASSES.get(op, 1) * (placement.ranks - 1) * _HOP_S, wire_s, link, "ring")
+    """`size_bytes` is the whole buffer. An operation of unknown kind is priced as a broadcast."""
+    options = _shipped_options(cluster, op, placement)
+    times_s = [option.time_s(size_bytes) for option in options]
+    time_s = min(times_s)
+    best = options[times_s.index(time_s)]
+    wire_s = size_bytes * best.s_per_byte
+    return Cost(time_s - wire_s, wire_s, best.link, best.algorithm, best.protocol)
+
+
+def options_of(cluster: Cluster, op: Op, placement: Placement, tuning: Tuning) -> tuple[Option, ...]:
+    """Every way to run `op`. Whatever the constants and the calibration say, none beats the wire."""
+    if placement.ranks <= 1:
+        return _NOTHING
+    backend_options = gloo_options if cluster.backend == "gloo" else nccl_options
+    if op == Op.BARRIER:  # PyTorch runs it as an all-reduce of one element.
+        options = backend_options(cluster, Op.ALL_REDUCE, placement, tuning)
+        return tuple(option._replace(s_per_byte=0.0) for option in options)
+    floor = fastest_s(cluster, op, 1.0, placement)
+    options = backend_options(cluster, op, placement, tuning)
+    return tuple(option if option.s_per_byte >= floor else option._replace(s_per_byte=floor) for option in options)
+
+
+@lru_cache(maxsize=2**14)
+def _shipped_options(cluster: Cluster, op: Op, placement: Placement) -> tuple[Option, ...]:
+    return options_of(cluster, op, placement, tuning_of(cluster, fitted_constants()))

@@ -1,5 +1,6 @@
 """Where a group's ranks sit, as far as the cost of its collectives cares."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,13 +19,32 @@ class Placement(NamedTuple):
 
 
 def placement_of(members: Sequence[int], cluster: Cluster) -> Placement:
-    """For global ranks that fill the nodes in order. A `range` of any length costs nothing."""
-    nodes = _blocks_touched(members, cluster.domain_gpus)
-    racks = _blocks_touched(members, max(cluster.gpus_per_node * cluster.nodes_per_rack, cluster.domain_gpus))
-    return Placement(len(members), nodes, racks, min(1.0, -(-len(members) // nodes) / cluster.domain_gpus))
+    """One group of a job whose global ranks fill the nodes in order. A `range` of any length costs nothing.
+
+    Each rank brings its own share of the NICs, so the domain with the fewest members sets the group's pace.
+    """
+    nodes, fewest = _spread(members, cluster.domain_gpus)
+    racks, _ = _spread(members, max(cluster.gpus_per_node * cluster.nodes_per_rack, cluster.domain_gpus))
+    return Placement(len(members), nodes, racks, fewest / cluster.domain_gpus)
 
 
-def _blocks_touched(members: Sequence[int], block: int) -> int:
-    if isinstance(members, range):
-        return min(len(members), members[-1] // block - members[0] // block + 1)
-    return len({rank // block for rank in members})
+def placement_alone(members: Sequence[int], cluster: Cluster) -> Placement:
+    """A group that has its nodes to itself, as in a benchmark."""
+    placement = placement_of(members, cluster)
+    own_gpus = cluster.billed_gpus(round(placement.nic_share * cluster.domain_gpus))
+    return placement._replace(nic_share=min(1.0, own_gpus / cluster.domain_gpus))
+
+
+def _spread(members: Sequence[int], block: int) -> tuple[int, int]:
+    """How many blocks of consecutive ranks hold a member, and the fewest members in one of them."""
+    if not isinstance(members, range) or members.step < 0:
+        counts = Counter(rank // block for rank in members)
+        return len(counts), min(counts.values())
+    first, last, step = members[0], members[-1], members.step
+    blocks = min(len(members), last // block - first // block + 1)
+    if blocks == 1:
+        return 1, len(members)
+    fewest = 1 + min(block - 1 - first % block, last % block) // step
+    # Between the two ends, the blocks are full and differ by one member at most.
+    at_ends = 2 + (block - 1 - first % block) // step + last % block // step
+    return blocks, min(fewest, (len(members) - at_ends) // (blocks - 2)) if blocks > 2 else fewest

@@ -1,0 +1,129 @@
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import msgspec
+
+from commtrace.api._hardware import CatalogSource, hardware
+from commtrace.hardware.catalog import Catalog
+from commtrace.hardware.cluster import Cluster, Link, cluster_of
+from commtrace.hardware.cluster_file import ClusterFile, read_cluster_file
+from commtrace.replay.collectives import Placement, collective_cost, fastest_s, placement_alone
+from commtrace.replay.collectives.caveats import caveats_of
+from commtrace.replay.what_if import target_facts
+from commtrace.runtime.errors import UsageError, unknown_name
+from commtrace.runtime.units import parse_size_bytes
+from commtrace.trace.facts import HARDWARE_FACTS, Facts, describe
+from commtrace.trace.operations import Op, bus_factor, op_from_name
+from commtrace.trace.vocabulary import facts_from
+
+_LARGEST_BYTES = 2**60
+
+
+class CollectiveTime(msgspec.Struct, frozen=True, kw_only=True):
+    size_bytes: int
+    time_s: float
+    latency_s: float  # The part of the time that no faster link removes at once.
+    fastest_s: float  # The bytes that must cross the limiting link, at its sheet rate.
+    algbw_bytes_per_s: float | None
+    busbw_bytes_per_s: float | None
+    algorithm: str
+    protocol: str | None
+    link: Link | None  # The one that limits it; None for a group of one.
+
+
+class CollectiveTimes(msgspec.Struct, frozen=True, kw_only=True):
+    op: Op
+    gpus: int
+    nodes: int
+    cluster: dict[str, object]
+    calibrated: bool
+    results: list[CollectiveTime]
+    assumptions: list[str]
+    warnings: list[str]
+
+
+def collective(
+    op: str,
+    sizes: int | str | Iterable[int | str],
+    facts: Mapping[str, object] | None = None,
+    *,
+    cluster: str | Path | None = None,
+    catalog: CatalogSource = None,
+) -> CollectiveTimes:
+    """How long `op` takes over all the GPUs that the hardware `facts` describe, with nothing else on their links.
+
+    A size is the whole buffer, in bytes or as `64MiB`. `cluster` is a cluster file, which `facts` may change.
+    """
+    operation, known = _operation(op), hardware(catalog)
+    sizes_bytes = [_size_bytes(size) for size in ([sizes] if isinstance(sizes, int | str) else sizes)]
+    described = read_cluster_file(Path(cluster)) if cluster else ClusterFile()
+    stated, target = _target(described, facts_from(facts or {}), known)
+    gpus = stated.gpus or target.gpus_per_node
+    placement = placement_alone(range(gpus), target)
+    warnings = caveats_of(target, operation, placement)
+    if described.calibration and not target.calibration:
+        warnings.insert(0, f"The flags describe other hardware than {cluster} does, so its calibration is not used.")
+    return CollectiveTimes(
+        op=operation,
+        gpus=gpus,
+        nodes=target.billed_gpus(gpus) // target.gpus_per_node,
+        cluster=target.facts(),
+        calibrated=target.calibration is not None,
+        results=[_time_of(target, operation, size_bytes, placement) for size_bytes in sizes_bytes],
+        assumptions=_assumptions(stated, target, placement),
+        warnings=warnings,
+    )
+
+
+def _operation(name: str) -> Op:
+    op = op_from_name(name)
+    if op == Op.OTHER:
+        raise UsageError(unknown_name("operation", name, (known for known in Op if known != Op.OTHER)))
+    return op
+
+
+def _size_bytes(size: int | str) -> int:
+    size_bytes = parse_size_bytes(str(size))
+    if size_bytes > _LARGEST_BYTES:
+        raise UsageError(f"{size} is more than any GPU holds; give the size of one buffer, as in 64MiB")
+    return size_bytes
+
+
+def _target(described: ClusterFile, given: Facts, catalog: Catalog) -> tuple[Facts, Cluster]:
+    """The file's facts with the given ones over them. Its calibration holds only for the hardware that it names."""
+    if stray := [name for name in given.known() if name not in HARDWARE_FACTS]:
+        raise UsageError(unknown_name("hardware fact", stray[0], HARDWARE_FACTS))
+    own = target_facts(Facts(), described.facts, catalog)
+    facts = target_facts(own, given, catalog)
+    if facts.gpu is None and facts.backend != "gloo" and not described.calibration:
+        raise UsageError("name the hardware: add --gpu (as in --gpu h100 --gpus 16), --cluster FILE or --backend gloo")
+    same = all(getattr(facts, name) == value for name, value in own.forget("gpus").known().items())
+    return facts, cluster_of(facts, catalog, described.calibration if same else None)
+
+
+def _time_of(cluster: Cluster, op: Op, size_bytes: int, placement: Placement) -> CollectiveTime:
+    cost = collective_cost(cluster, op, size_bytes, placement)
+    algbw = size_bytes / cost.time_s if cost.time_s and op != Op.BARRIER else None
+    return CollectiveTime(
+        size_bytes=size_bytes,
+        time_s=cost.time_s,
+        latency_s=cost.latency_s,
+        fastest_s=fastest_s(cluster, op, size_bytes, placement),
+        algbw_bytes_per_s=algbw,
+        busbw_bytes_per_s=algbw and algbw * bus_factor(op, placement.ranks),
+        algorithm=cost.algorithm,
+        protocol=cost.protocol,
+        link=cost.link if placement.ranks > 1 else None,
+    )
+
+
+def _assumptions(stated: Facts, cluster: Cluster, placement: Placement) -> list[str]:
+    relevant = ["gpus_per_node", *(["scale_up"] if cluster.backend != "gloo" else [])]
+    relevant += ["fabric", "node_gbps"] if placement.nodes > 1 else []
+    relevant += ["nodes_per_rack"] if cluster.oversubscription > 1 else []
+    lines = [] if stated.gpus else ["The group is one node; give --gpus for more or fewer."]
+    if usual := {name: getattr(cluster, name) for name in stated.lacks(*relevant)}:
+        lines.append(f"The cluster is taken to be a usual one: {describe(usual)}.")
+    if placement.racks > 1 and cluster.oversubscription > 1:
+        lines.append("Ranks fill the racks in order, so a ring crosses each rack's uplink only once.")
+    return lines

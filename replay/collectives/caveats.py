@@ -1,0 +1,37 @@
+"""Where the collective model has no measurement to lean on."""
+
+from commtrace.hardware.cluster import Cluster
+from commtrace.replay.collectives.constants import fitted_constants
+from commtrace.replay.collectives.placement import Placement
+from commtrace.trace.operations import Op
+
+_REMEDY = "`commtrace calibrate` fits the model to your own measurements."
+_MEASURED_PCIE_GPUS = 2
+_MEASURED_GLOO_GBPS = 1.6
+_HUGE_RANKS = 1024
+
+
+def caveats_of(cluster: Cluster, op: Op, placement: Placement) -> list[str]:
+    """Reasons to doubt a time more than usual, as sentences."""
+    if cluster.calibration or placement.ranks <= 1:
+        return []
+    lines = [f"No measurement backs the model for {what}. {_REMEDY}" for what in _unmeasured(cluster, placement)]
+    if placement.ranks >= _HUGE_RANKS and op != Op.BARRIER:
+        lines.append("Measured collectives over a thousand ranks or more often took twice the model's time.")
+    return lines
+
+
+def _unmeasured(cluster: Cluster, placement: Placement) -> list[str]:
+    constants, found = fitted_constants(), []
+    if cluster.backend == "gloo":
+        beyond = placement.nodes > 1 and (placement.ranks > 2 or cluster.node_gbps > _MEASURED_GLOO_GBPS)
+        return [f"gloo across nodes beyond two ranks or {_MEASURED_GLOO_GBPS} Gb/s"] if beyond else []
+    if cluster.scale_up == "pcie":
+        found += ["more than two GPUs on PCIe"] if placement.ranks_per_node > _MEASURED_PCIE_GPUS else []
+    elif cluster.gpu and cluster.gpu.generation not in constants.nodes:
+        found.append(f"the links of {cluster.gpu.generation} GPUs")
+    if placement.nodes > 1 and (cluster.fabric not in constants.fabrics or cluster.fabric == "ethernet"):
+        found.append(f"the fabric {cluster.fabric}")
+    if placement.racks > 1 and cluster.oversubscription > 1:
+        found.append("an oversubscribed network")
+    return [" or ".join(found)] if found else []

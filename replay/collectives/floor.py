@@ -1,0 +1,29 @@
+"""The time that physics allows: the bytes that must cross a link, at that link's sheet rate."""
+
+from commtrace.hardware.cluster import Cluster
+from commtrace.replay.collectives.placement import Placement
+from commtrace.trace.operations import RING_PASSES, Op
+
+
+def fastest_s(cluster: Cluster, op: Op, size_bytes: float, placement: Placement) -> float:
+    """No algorithm can beat this, so a shorter logged time means a wrong fact or a call that had not finished.
+
+    It grants the group all the NICs of its nodes, and switches that reduce. A link of unknown rate limits nothing.
+    """
+    if placement.ranks <= 1 or op in (Op.BARRIER, Op.OTHER):
+        return 0.0
+    nics = cluster.domain_bytes_per_s if placement.nodes > 1 else 0.0
+    s_per_byte = _crossing(cluster, op, placement.ranks, placement.nodes) / nics if nics else 0.0
+    if cluster.backend != "gloo" and (scale_up := cluster.scale_up_bytes_per_s):
+        s_per_byte = max(s_per_byte, _crossing(cluster, op, placement.ranks, placement.ranks) / (scale_up + nics))
+    return size_bytes * s_per_byte
+
+
+def _crossing(cluster: Cluster, op: Op, ranks: int, parts: int) -> float:
+    """The share of the buffer that must enter or leave each of the equal `parts` of a group."""
+    elsewhere = 1 - 1 / parts
+    if op == Op.ALL_TO_ALL:
+        return elsewhere * (ranks // parts)
+    if op == Op.ALL_REDUCE:
+        return 2 * elsewhere if cluster.backend == "gloo" else 1.0
+    return elsewhere if op in RING_PASSES else 1.0
