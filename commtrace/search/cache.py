@@ -2,7 +2,7 @@
 
 {"tune_params_keys": ["x", "y"], "tune_params": {"x": [1, 2], "y": [8]}, "cache": {"1,8": {"time": 0.5}}}
 
-commtrace's add `commtrace_cache_version`, `objective` and `unordered`, and say `fitness` where Kernel Tuner says `time`.
+commtrace's own add `commtrace_cache_version`, `objective` and `unordered`, and say `fitness` for `time`.
 """
 
 import dataclasses

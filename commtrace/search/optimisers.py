@@ -61,6 +61,12 @@ def optimiser_names() -> tuple[str, ...]:
     return tuple(_data()["optimisers"])
 
 
+def usual_optimisers(noisy: bool) -> list[str]:
+    """Those that need no extra package and suit this kind of fitness."""
+    entries = _data()["optimisers"].items()
+    return [name for name, entry in entries if "needs" not in entry and (noisy or not entry.get("for_noise"))]
+
+
 def default_optimiser(budget: int, noisy: bool = False) -> str:
     return str(_at_budget(_data()["default"]["noisy" if noisy else "deterministic"], budget)["name"])
 
