@@ -1,7 +1,10 @@
 """From a command's inputs to one Trace."""
 
+import dataclasses
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from commtrace.hardware.catalog import Catalog
 from commtrace.parsers.complete import complete
@@ -9,26 +12,88 @@ from commtrace.parsers.contract import FileFormat, ReadOptions
 from commtrace.parsers.formats import file_formats, log_formats
 from commtrace.parsers.logs import build_logs, scan_log
 from commtrace.parsers.merge import merge
+from commtrace.parsers.parts import Reading, read_all
 from commtrace.parsers.sources import Source, sources_of
-from commtrace.runtime.errors import InputError
+from commtrace.runtime.errors import InputError, UsageError
 from commtrace.trace.model import Trace
 from commtrace.trace.store import open_trace
 
+_USUAL_COMPRESSION = 10
 
-def load_trace(inputs: Sequence[Path], options: ReadOptions, catalog: Catalog) -> Trace:
+
+def load_trace(inputs: Sequence[Path], options: ReadOptions, catalog: Catalog, dask: str | None = None) -> Trace:
+    if not inputs:
+        raise UsageError("no input was given; name a log, a trace, a folder or a run description")
     with sources_of(inputs) as sources:
-        traces = [open_trace(source.path) for source in sources if source.path.is_dir()]
-        by_format: dict[FileFormat | None, list[Source]] = {}
-        for source in sources:
-            if not source.path.is_dir():
-                format = next((format for format in file_formats() if format.detect(source)), None)
-                by_format.setdefault(format, []).append(source)
-        for format, files in by_format.items():
-            if format:
-                traces.append(format.combine([format.read(source, options) for source in files], options))
-            else:
-                traces += build_logs(files, [scan_log(file, n, options) for n, file in enumerate(files)], options)
-    if not any(trace.inputs for trace in traces):
-        names = ", ".join([format.name for format in log_formats()] + [format.name for format in file_formats()])
-        raise InputError(f"{', '.join(map(str, inputs))}: nothing recognised; commtrace reads {names}")
-    return complete(merge(traces), options.assumed, catalog)
+        saved = [open_trace(source.path) for source in sources if source.path.is_dir()]
+        files = [source for source in sources if not source.path.is_dir()]
+        traces, failures = _read_files(files, options, dask)
+        read = {file.path for trace in traces for file in trace.inputs}
+        unread = {source.name: source for source in files if source.name not in read and source.name not in failures}
+        if not saved and not read:
+            raise InputError(next(iter(failures.values()), None) or _nothing_read(inputs, list(unread.values())))
+        skipped = [f"Skipped {why}" for why in failures.values()]
+        skipped += [f"Skipped {_unrecognised(source)}" for source in unread.values() if source.named]
+    return complete(merge([*saved, *traces]), options.assumed, catalog).warn(*skipped)
+
+
+def _read_files(files: list[Source], options: ReadOptions, dask: str | None) -> tuple[list[Trace], dict[str, str]]:
+    """The Traces, and the error of each file that failed. One damaged rank does not lose the others."""
+    by_format: dict[FileFormat | None, list[Source]] = {}
+    for source in files:
+        format = next((format for format in file_formats() if format.detect(source)), None)
+        by_format.setdefault(format, []).append(source)
+    readings = [
+        Reading(partial(_read, format and format.name, _absolute(source), number, options), _size_bytes(source))
+        for format, sources in by_format.items()
+        for number, source in enumerate(sources)
+    ]
+    results = iter(read_all(readings, dask))
+    traces, failures = [], {}
+    for format, sources in by_format.items():
+        parts = [next(results) for _ in sources]
+        failed = {
+            source.name: part for source, part in zip(sources, parts, strict=True) if isinstance(part, InputError)
+        }
+        # A file that stands alone, such as a run description, has no peers that could make up for it.
+        if failed and (format is None or len(failed) == len(sources)):
+            raise next(iter(failed.values()))
+        failures |= {name: str(error) for name, error in failed.items()}
+        if format:
+            traces.append(format.combine([part for part in parts if isinstance(part, Trace)], options))
+        else:
+            traces += build_logs(sources, parts, options)
+    return traces, failures
+
+
+def _read(format_name: str | None, source: Source, number: int, options: ReadOptions) -> Any:
+    """A Trace, a scanned log or an InputError. Formats travel to workers by name."""
+    try:
+        if format_name is None:
+            return scan_log(source, number, options)
+        return next(format for format in file_formats() if format.name == format_name).read(source, options)
+    except InputError as error:
+        return error
+
+
+def _absolute(source: Source) -> Source:
+    """A worker may have another working folder."""
+    return dataclasses.replace(source, path=source.path.absolute())
+
+
+def _size_bytes(source: Source) -> int:
+    with source.path.open("rb") as file:
+        compressed = file.read(4) != source.head[:4]
+    return source.path.stat().st_size * (_USUAL_COMPRESSION if compressed else 1)
+
+
+def _unrecognised(source: Source) -> str:
+    names = [format.name for format in log_formats()] + [format.name for format in file_formats()]
+    return f"{source.name}: nothing recognised; commtrace reads {', '.join(names)}"
+
+
+def _nothing_read(inputs: Sequence[Path], sources: list[Source]) -> str:
+    if len(sources) == 1:
+        return _unrecognised(sources[0])
+    cause = f"none of {len(sources)} files is a log or trace that commtrace reads" if sources else "holds no files"
+    return f"{', '.join(map(str, inputs[:3]))}: {cause}; check the path"

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 
 import msgspec
-import polars as pl
 
 from commtrace.hardware.catalog import Catalog
 from commtrace.hardware.cluster_file import ClusterFile
@@ -14,6 +13,7 @@ from commtrace.replay import engine
 from commtrace.replay.breakdown import Breakdown, breakdown_of
 from commtrace.replay.constants import Constants, fitted_constants
 from commtrace.replay.forecast import Builder, Forecast, Setup, missing_facts_error
+from commtrace.replay.from_events import events_builder, what_ifs_from_events
 from commtrace.replay.from_facts import FactsBuilder
 from commtrace.replay.prediction import Prediction
 from commtrace.replay.ranges import errors_of, half_width
@@ -22,18 +22,13 @@ from commtrace.replay.what_if import changed_facts, target_facts
 from commtrace.replay.workload import Timeline, Workload
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import SECONDS_PER_HOUR
-from commtrace.trace.facts import HARDWARE_FACTS, Facts, Origin
+from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
-from commtrace.trace.schema import Timing
 from commtrace.trace.steps import step_stats
 from commtrace.training.job import missing_for_job
 
 Engine = Callable[[Workload], Timeline]
 
-# What recorded events can answer. Any other change needs the workload rebuilt from the run's facts.
-EVENT_WHAT_IFS = frozenset(
-    (*HARDWARE_FACTS, "global_batch", "comms_logger", "overlap_dp", "overlap_gather", "bucket_bytes")
-)
 _OFFLOAD_SAFE = frozenset(("fabric", "node_gbps", "nodes_per_rack", "oversubscription", "comms_logger"))
 _UNCHANGED = Facts()
 
@@ -77,17 +72,13 @@ class Replayer:
         self._baselines: dict[str, Replay] = {}
 
     @cached_property
-    def has_timed_events(self) -> bool:
-        """Whether the input recorded the run's own operations, and not only some beside those derived from facts."""
-        recorded = pl.col("duration_ns").is_not_null() & (pl.col("timing") != Timing.BENCHMARK)
-        derived = pl.col("calls_per_step").is_not_null()
-        return bool(self.trace.events.select(recorded.any() & ~derived.any()).item())
+    def event_what_ifs(self) -> frozenset[str] | None:
+        """The facts whose change the recorded events can answer. Any other needs the run rebuilt from its facts."""
+        return what_ifs_from_events(self.trace)
 
     @cached_property
     def _from_events(self) -> Builder:
-        from commtrace.replay.from_events import EventsBuilder
-
-        return EventsBuilder(self.trace, self.recorded, self.catalog, self._constants)
+        return events_builder(self.trace, self.recorded, self._constants)
 
     @cached_property
     def _from_facts(self) -> Builder:
@@ -95,7 +86,7 @@ class Replayer:
 
     def _builder(self, changed: Collection[str]) -> Builder:
         facts = self.recorded.facts
-        from_events = self.has_timed_events and EVENT_WHAT_IFS.issuperset(changed)
+        from_events = self.event_what_ifs is not None and self.event_what_ifs.issuperset(changed)
         if lacking := facts.lacks(*{"gpu", "gpus"}.intersection(changed)):
             others = [] if from_events else missing_for_job(facts)
             raise missing_facts_error("this what-if", sorted({*lacking, *others}))

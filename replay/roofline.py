@@ -1,5 +1,6 @@
 """How fast a GPU really runs each class of kernel."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -24,6 +25,11 @@ class Rates(NamedTuple):
 def is_measured(gpu: Gpu, constants: Constants) -> bool:
     """Whether training runs on this generation were among the measurements that the constants were fitted to."""
     return gpu.generation in constants.matmul
+
+
+def slowest_of(gpus: int, constants: Constants) -> float:
+    """A synchronous job's pace: the largest of n normal draws is about sqrt(2 ln n) deviations above their mean."""
+    return 1 + constants.jitter * math.sqrt(2 * math.log(gpus))
 
 
 @lru_cache(maxsize=256)

@@ -33,7 +33,7 @@ def load(
     if isinstance(inputs, Trace):
         return complete(inputs, assumed, hardware(catalog)) if assumed.known() else inputs
     paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
-    return load_trace(paths, ReadOptions(assumed, run, tuple(comm_kernels)), hardware(catalog))
+    return load_trace(paths, ReadOptions(assumed, run, tuple(comm_kernels)), hardware(catalog), dask)
 
 
 def _facts(assume: Assume) -> Facts:

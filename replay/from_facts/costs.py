@@ -1,6 +1,5 @@
 """The times of a step's operations: kernels by the roofline, and transfers by the collective model."""
 
-import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from commtrace.hardware.cluster import Cluster
 from commtrace.replay.collectives import Placement, collective_cost, placement_of
 from commtrace.replay.constants import Constants
 from commtrace.replay.from_facts.graph import BLOCKING, Slot
-from commtrace.replay.roofline import attention_s, kernels_s, rates_of
+from commtrace.replay.roofline import attention_s, kernels_s, rates_of, slowest_of
 from commtrace.replay.workload import Floats, Link
 from commtrace.trace.operations import Op, Role
 from commtrace.training import flops, traffic
@@ -74,8 +73,7 @@ class _Pricer:
         self.job, self.cluster, self.constants = job, cluster, constants
         self.rates = rates_of(cluster.gpu, job.precision, job.kernels, constants)
         self.layer = [flops.layer_kernels(job, backward) for backward in (False, True)]
-        # The largest of n normal draws lies about sqrt(2 ln n) deviations above their mean.
-        self.slowest = 1 + constants.jitter * math.sqrt(2 * math.log(job.layout.gpus))
+        self.slowest = slowest_of(job.layout.gpus, constants)
         self.placements: dict[Axis, Placement] = {}
 
     def of_pass(self, chunk: int, backward: bool) -> dict[Slot, Price]:
@@ -83,8 +81,9 @@ class _Pricer:
         kernels, params = self._pass_kernels(chunk, backward), job.chunk_params(chunk)
         compute_s, calls = self._kernels_s(kernels), traffic.pass_calls(job, chunk, backward)
         prices = {slot: self._price(row for row in calls if row.role == role) for role, slot in BLOCKING.items()}
+        tp_hidden = constants.tp_hidden if job.overlap_tp else constants.tp_backward_hidden * backward
         can_hide_s = {
-            Slot.TP: job.overlap_tp * min(constants.tp_hidden * prices[Slot.TP].comm_s, compute_s / 2),
+            Slot.TP: min(tp_hidden * prices[Slot.TP].comm_s, compute_s / 2),
             # Each of the ring's rounds but one runs beside a round of attention.
             Slot.CP: attention_s(kernels, job.seq, self.rates, constants) * (1 - 1 / job.layout.cp),
         }
@@ -92,6 +91,8 @@ class _Pricer:
             hidden_s = min(limit_s, prices[slot].comm_s)
             prices[slot] = prices[slot].hiding(hidden_s)
             compute_s += constants.overlap_slowdown * hidden_s
+        launching_s = kernels.launches * constants.host_s
+        compute_s = max(compute_s, launching_s - sum(price.comm_s for price in prices.values()))
         gather = self._price(traffic.weight_calls(job, params, backward) if job.zero == 3 or not backward else [])
         reduce = self._price(traffic.gradient_calls(job, params) if backward else [])
         beside_s = gather.comm_s * job.overlap_gather + reduce.comm_s * job.overlap_dp

@@ -1,0 +1,40 @@
+"""Workloads built from what a run recorded: a profiler's kernels, or a log's timed collectives."""
+
+import polars as pl
+
+from commtrace.replay.constants import Constants
+from commtrace.replay.forecast import Builder, Setup
+from commtrace.replay.from_events.logged import LoggedBuilder
+from commtrace.replay.from_events.traced import TracedBuilder
+from commtrace.trace.facts import HARDWARE_FACTS
+from commtrace.trace.model import Trace
+from commtrace.trace.schema import Kind, Timing
+
+__all__ = ["events_builder", "what_ifs_from_events"]
+
+
+def _has_timed(trace: Trace, kind: Kind) -> bool:
+    timed = (pl.col("kind") == kind) & pl.col("duration_ns").is_not_null() & (pl.col("timing") != Timing.BENCHMARK)
+    return bool(trace.events.select(timed.any()).item())
+
+
+def _has_timeline(trace: Trace) -> bool:
+    return _has_timed(trace, Kind.COMPUTE) and trace.events["calls"].max() == 1
+
+
+def what_ifs_from_events(trace: Trace) -> frozenset[str] | None:
+    """The facts that can change without rebuilding the run from its facts; None if the events are no basis at all.
+
+    Where some traffic had to be derived, as in a Megatron log, the events are only a part of the run.
+    """
+    if trace.events["calls_per_step"].is_not_null().any():
+        return None
+    if _has_timeline(trace):
+        return frozenset(HARDWARE_FACTS)
+    if _has_timed(trace, Kind.COMM):
+        return frozenset((*HARDWARE_FACTS, "global_batch", "comms_logger", "overlap_dp", "overlap_gather"))
+    return None
+
+
+def events_builder(trace: Trace, recorded: Setup, constants: Constants) -> Builder:
+    return (TracedBuilder if _has_timeline(trace) else LoggedBuilder)(trace, recorded, constants)

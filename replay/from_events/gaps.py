@@ -1,0 +1,92 @@
+"""What a log's time between calls was, given that the log does not say: compute, as far as the model can fill it."""
+
+from typing import NamedTuple
+
+from commtrace.replay.constants import Constants
+from commtrace.replay.forecast import Setup
+from commtrace.replay.from_facts.anchor import SLOWEST_COMPUTE
+from commtrace.replay.from_facts.step import Fit, Step
+from commtrace.replay.roofline import slowest_of
+from commtrace.runtime.errors import InputError
+from commtrace.runtime.units import format_count, format_percent
+from commtrace.trace.facts import Facts, Origin
+from commtrace.training.defaults import shape_known
+from commtrace.training.job import Job, job_of
+
+# Below this a model is unlikely to be a transformer over long sequences, and its kernels too short to outlast the host.
+_SMALL_MODEL_PARAMS = 5e7
+_SEQUENCE_LENGTHS = (8192, 4096, 2048, 1024, 512, 256, 128)
+# Of time that is taken for compute without knowing the tokens, the share that may be the host's after all.
+_DOUBT = 0.3
+
+
+class GapTimes(NamedTuple):
+    """Per step."""
+
+    compute_s: float
+    unexplained_s: float
+    shorter_s: float
+    longer_s: float
+
+
+class Gaps:
+    def __init__(self, gap_s: float, recorded: Setup, params: int | None, constants: Constants) -> None:
+        """`params` is the best guess at the parameter count, for a run whose facts have none."""
+        self._recorded, self._constants, self._gap_s = recorded, constants, gap_s
+        facts = recorded.facts.fill(Origin.ASSUMED, params=params, gpus=1)
+        self._small = not shape_known(facts) and (facts.params or 0) < _SMALL_MODEL_PARAMS
+        self._tokens_known = not facts.lacks("seq", "global_batch")
+        self._job = self._job_filling(facts) if recorded.cluster.gpu else None
+        self._compute_s = min(gap_s, SLOWEST_COMPUTE * self._modelled_s(self._job, recorded)) if self._job else gap_s
+
+    def _job_filling(self, facts: Facts) -> Job | None:
+        """Without `seq`, the shortest usual one whose work fills the gaps."""
+        if not (facts.params or shape_known(facts)):
+            facts = facts.learn(Origin.ASSUMED, params=int(_SMALL_MODEL_PARAMS / 50))
+        facts = facts.forget("dp", "ep").fill(Origin.ASSUMED, global_batch=(facts.gpus or 1) * (facts.micro_batch or 1))
+        chosen = None
+        for seq in [facts.seq] if facts.seq else [1] if self._small else _SEQUENCE_LENGTHS:
+            try:
+                job = job_of(facts.learn(Origin.ASSUMED, seq=seq))
+            except InputError:
+                return None
+            if chosen and SLOWEST_COMPUTE * self._modelled_s(job, self._recorded) < self._gap_s:
+                break
+            chosen = job
+        return chosen
+
+    def _modelled_s(self, job: Job, setup: Setup) -> float:
+        return float(Step.of(job, setup.cluster, self._constants).workload(Fit()).duration_s.sum()) / job.layout.pp
+
+    @property
+    def flops_per_sequence(self) -> float | None:
+        job = self._job
+        return job.model.flops_per_token(job.seq) * job.seq if job and self._tokens_known else None
+
+    def on(self, target: Setup, batch_ratio: float) -> GapTimes:
+        speed = slowest_of(target.facts.gpus or 1, self._constants) / slowest_of(
+            self._recorded.facts.gpus or 1, self._constants
+        )
+        if target.cluster.gpu != self._recorded.cluster.gpu:
+            if self._job is None:
+                raise InputError(
+                    "the run's batch and layout do not agree with its GPU count; correct them with --assume"
+                )
+            speed *= self._modelled_s(self._job, target) / self._modelled_s(self._job, self._recorded)
+        compute_s, unexplained_s = self._compute_s * batch_ratio, (self._gap_s - self._compute_s) * batch_ratio
+        doubted_s = 0.0 if self._tokens_known else _DOUBT * compute_s
+        shifts_s = (0.0, unexplained_s * (speed - 1), doubted_s * (1 - speed))
+        return GapTimes(compute_s * speed, unexplained_s, -min(shifts_s), max(shifts_s))
+
+    def described(self) -> str:
+        if self._job is None:
+            return "The log does not show compute; all time between its calls is taken for it."
+        share = format_percent(self._compute_s / self._gap_s if self._gap_s else 0)
+        work = f"the work of {format_count(self._job.model.params)} parameters"
+        if self._recorded.facts.seq:
+            return f"By {work}, {share} of the time between calls is compute. The rest is not sped up."
+        tokens = "one token per sample, as the model is small" if self._small else f"a guessed seq={self._job.seq}"
+        return (
+            f"By {work} at {tokens}, {share} of the time between calls is compute. The rest is not sped up. "
+            "Add --assume seq=N to narrow the range."
+        )

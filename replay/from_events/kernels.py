@@ -1,0 +1,59 @@
+"""What recorded kernels would take on another GPU: each scales with the resource that bounds its class."""
+
+import tomllib
+from enum import IntEnum
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from commtrace.replay.constants import Constants
+from commtrace.replay.forecast import Setup
+from commtrace.replay.roofline import rates_of, slowest_of
+from commtrace.replay.workload import Floats
+from commtrace.training.defaults import kernels_of
+
+# Matmuls' usual share of a transformer layer's time; most of the rest is bound by memory.
+_MATMUL_SHARE_OF_LAYERS = 0.7
+
+
+class KernelClass(IntEnum):
+    ATTENTION = 0
+    MATMUL = 1
+    HOST_COPY = 2
+    LAYERS = 3
+    MEMORY = 4
+
+
+@cache
+def _patterns() -> dict[str, str]:
+    return tomllib.loads((Path(__file__).parent.parent / "data" / "kernel_classes.toml").read_text(encoding="utf-8"))
+
+
+def classes_of(names: list[str]) -> NDArray[np.int64]:
+    tests = (
+        pl.when(pl.col("name").str.contains(pattern)).then(KernelClass[name.upper()].value)
+        for name, pattern in _patterns().items()
+    )
+    table = pl.DataFrame({"name": names}, schema={"name": pl.String})
+    return table.select(pl.coalesce(*tests, KernelClass.MEMORY.value)).to_series().to_numpy().astype(np.int64)
+
+
+def time_ratios(recorded: Setup, target: Setup, constants: Constants) -> Floats:
+    """By KernelClass: time on the target over time as recorded."""
+    pace = slowest_of(target.facts.gpus or 1, constants) / slowest_of(recorded.facts.gpus or 1, constants)
+    then, now = recorded.cluster.gpu, target.cluster.gpu
+    if then is None or now is None or then == now:
+        return np.full(len(KernelClass), pace)
+    precision, grade = recorded.facts.precision or "bf16", kernels_of(recorded.facts)
+    matmul, attention, memory = np.divide(*(rates_of(gpu, precision, grade, constants) for gpu in (then, now)))
+    layers = _MATMUL_SHARE_OF_LAYERS * matmul + (1 - _MATMUL_SHARE_OF_LAYERS) * memory
+    return pace * np.array([attention, matmul, then.pcie_gb_per_s / now.pcie_gb_per_s, layers, memory])
+
+
+def rescaled_s(duration_s: Floats, ratio: Floats, constants: Constants) -> Floats:
+    """A kernel's launch and ramp take as long on any GPU."""
+    fixed_s = np.minimum(duration_s, constants.launch_s)
+    return fixed_s + (duration_s - fixed_s) * ratio

@@ -1,0 +1,155 @@
+"""A recorded timeline as a graph: its events, what each waited for, and the host that launched them."""
+
+import dataclasses
+
+import numpy as np
+import polars as pl
+
+from commtrace.replay.workload import NO_TRANSFER, Activity, Floats, Graph, Indices, Work
+from commtrace.trace.calls import members_needed
+from commtrace.trace.model import Trace
+from commtrace.trace.operations import Op
+from commtrace.trace.schema import Kind, Phase
+
+_HOST = Activity("host", Work.HOST)
+# CUDA blocks a launch while about this many are pending, so the host's time then is the GPU's and not its own.
+_LAUNCH_QUEUE_DEPTH = 900
+_NO_STREAM = -1
+
+
+@dataclasses.dataclass(frozen=True)
+class Recording:
+    """Operation i of the graph is row i of `events`. The host's operations come after them, one per launch."""
+
+    events: pl.DataFrame  # With `start_s`, `duration_s` and `transfer`, sorted by rank and start.
+    calls: pl.DataFrame  # A row per transfer: one member's columns, `all_seen`, `met_s` and the shortest `time_s`.
+    graph: Graph
+    delay_s: Floats  # Per event: from when it could start to when it did.
+    gap_s: Floats  # The same, were the host left out of the graph.
+    host_s: Floats  # Per operation of the host.
+    span_s: float | None  # What the events covered; None if they have no times of day.
+
+
+def recording_of(trace: Trace) -> Recording:
+    events, calls = _with_transfers(_events(trace))
+    count, rank = events.height, events["rank"].to_numpy()
+    stream = events.select(pl.struct("rank", "stream").rank("dense") - 1).to_series().to_numpy().astype(np.int32)
+    stream_rank = np.zeros(stream.max(initial=-1) + 1, np.int32)
+    stream_rank[stream] = rank
+    before, after = _dependencies(trace, events)
+    activity, activities = _activities(events)
+    transfer = events["transfer"].fill_null(NO_TRANSFER).to_numpy().astype(np.int32)
+    graph = Graph(stream, transfer, activity, before, after, stream_rank, [*activities, _HOST])
+    if events["start_s"].has_nulls():
+        return Recording(events, calls, graph, np.zeros(count), np.zeros(count), np.zeros(0), None)
+
+    start_s = events["start_s"].to_numpy()
+    end_s = start_s + events["duration_s"].to_numpy()
+    meets = transfer != NO_TRANSFER
+    end_s[meets] = (calls["met_s"] + calls["time_s"]).to_numpy()[transfer[meets]]
+    previous = events.select(pl.int_range(pl.len()).alias("op"), "rank", "stream")
+    previous = previous.select(pl.col("op").shift().over("rank", "stream").fill_null(-1))
+    free_s = np.append(end_s, 0.0)[previous.to_series().to_numpy()]
+    np.maximum.at(free_s, after, end_s[before])
+    gap_s = np.maximum(0.0, start_s - free_s)
+    recording = Recording(events, calls, graph, gap_s, gap_s, np.zeros(0), float(end_s.max()))
+    return _with_host(recording, free_s, end_s) if events["launch_s"].is_not_null().any() else recording
+
+
+def _events(trace: Trace) -> pl.DataFrame:
+    """The timed events of the steady steps, on a clock that starts with the first of them."""
+    groups = trace.groups.select("group", group_name="name", group_size="size")
+    events = trace.events.filter(pl.col("duration_ns").is_not_null(), pl.col("phase") == Phase.TRAINING)
+    steady = events.filter(pl.col("step").is_in(trace.steps.filter(~pl.col("warmup"))["step"].implode()))
+    launch_ns = pl.min_horizontal("launch_ns", "start_ns")
+    return (
+        (events if steady.is_empty() else steady)
+        .join(groups, on="group", how="left", maintain_order="left")
+        .with_columns(
+            pl.col("rank").fill_null(0),
+            pl.col("stream").fill_null(_NO_STREAM),
+            start_s=(pl.col("start_ns") - launch_ns.min()) / 1e9,
+            launch_s=pl.when(pl.col("launch_ns").is_not_null()).then(launch_ns - launch_ns.min()) / 1e9,
+            duration_s=pl.col("duration_ns").clip(0) / 1e9,
+        )
+        .sort("rank", "start_s", "event", maintain_order=True)
+    )
+
+
+def _with_transfers(events: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Members of a call share a transfer, unless one left before another came, as a buffered send may."""
+    start, duration, is_comm = pl.col("start_s"), pl.col("duration_s"), pl.col("kind") == Kind.COMM
+    comm = events.with_row_index("row").filter(is_comm)
+    meet = ((start + 1.1 * duration).min() + 1e-4 >= start.max()).over("call").fill_null(True)
+    leader = pl.when(pl.col("call").is_not_null() & meet).then(pl.col("row").min().over("call")).otherwise("row")
+    comm = comm.with_columns(transfer=leader.rank("dense").cast(pl.Int32) - 1)
+    calls = (
+        comm.group_by("transfer")
+        .agg(
+            pl.col("rank", "peer", "group", "op", "stream").first(),
+            pl.col("size_bytes").max(),
+            pl.col("asynchronous").fill_null(False).all(),
+            senders=pl.col("rank").unique().sort(),
+            all_seen=(pl.len() >= members_needed().first()).fill_null(False),
+            met_s=start.max(),
+            time_s=duration.min(),
+        )
+        .sort("transfer")
+    )
+    transfer = pl.repeat(None, events.height, dtype=pl.Int32, eager=True).scatter(comm["row"], comm["transfer"])
+    return events.with_columns(transfer=transfer), calls
+
+
+def _dependencies(trace: Trace, events: pl.DataFrame) -> tuple[Indices, Indices]:
+    ops = events.select("rank", "event", op=pl.int_range(pl.len(), dtype=pl.Int32)).drop_nulls()
+    edges = trace.dependencies.join(ops, on=["rank", "event"]).join(
+        ops.rename({"event": "after", "op": "needed"}), on=["rank", "after"]
+    )
+    edges = edges.filter(pl.col("needed") != pl.col("op")).sort("op", "needed")
+    return edges["needed"].to_numpy(writable=True), edges["op"].to_numpy(writable=True)
+
+
+def _activities(events: pl.DataFrame) -> tuple[Indices, list[Activity]]:
+    key = ["name", "kind", "group_name", "op"]
+    distinct = events.select(key).unique(maintain_order=True)
+    numbered = events.select(key).join(distinct.with_row_index(), on=key, nulls_equal=True, maintain_order="left")
+    activities = [
+        Activity(name or op or kind, Work(kind), group, op and Op(op)) for name, kind, group, op in distinct.iter_rows()
+    ]
+    return numbered["index"].to_numpy().astype(np.int32), activities
+
+
+def _with_host(recording: Recording, free_s: Floats, end_s: Floats) -> Recording:
+    """Gives each rank a stream of host operations, each ending with a launch, so that a faster GPU can run dry."""
+    events, graph = recording.events, recording.graph
+    launches = events.with_row_index("op").drop_nulls("launch_s").sort("rank", "launch_s", "op")
+    launches = launches.with_columns(
+        since_s=pl.col("launch_s").shift().over("rank").fill_null(0.0),
+        pending=(pl.int_range(pl.len()) - pl.col("start_s").sort().search_sorted(pl.col("launch_s"))).over("rank"),
+    )
+    launched = launches["op"].to_numpy().astype(np.int32)
+    launch_s, since_s = launches["launch_s"].to_numpy(), launches["since_s"].to_numpy(writable=True)
+    host_of = np.full(events.height, -1, np.int32)
+    host_of[launched] = np.arange(len(launched))
+
+    # A dependency that ended between the host's previous launch and this one is what the host was blocked on.
+    host, ended_s = host_of[graph.after], end_s[graph.before]
+    blocked = (host >= 0) & (ended_s > since_s[host]) & (ended_s <= launch_s[host])
+    np.maximum.at(since_s, host[blocked], ended_s[blocked])
+    host_s = launch_s - since_s
+    held_back = launches["pending"].to_numpy() >= _LAUNCH_QUEUE_DEPTH
+    host_s[held_back] = np.minimum(host_s[held_back], np.median(host_s))
+
+    ranks, host_stream = np.unique(launches["rank"].to_numpy(), return_inverse=True)
+    with_host = Graph(
+        stream=np.concatenate([graph.stream, len(graph.stream_rank) + host_stream], dtype=np.int32),
+        transfer=np.concatenate([graph.transfer, np.full(len(launched), NO_TRANSFER)], dtype=np.int32),
+        activity=np.concatenate([graph.activity, np.full(len(launched), len(graph.activities) - 1)], dtype=np.int32),
+        before=np.concatenate([graph.before, events.height + host_of[launched], graph.before[blocked]], dtype=np.int32),
+        after=np.concatenate([graph.after, launched, events.height + host[blocked]], dtype=np.int32),
+        stream_rank=np.concatenate([graph.stream_rank, ranks], dtype=np.int32),
+        activities=graph.activities,
+    )
+    free_s = np.maximum(free_s, events["launch_s"].fill_null(0.0).to_numpy())
+    delay_s = np.maximum(0.0, events["start_s"].to_numpy() - free_s)
+    return dataclasses.replace(recording, graph=with_host, delay_s=delay_s, host_s=host_s)
