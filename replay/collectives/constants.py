@@ -26,6 +26,7 @@ class NodeConstants(_Table, frozen=True, kw_only=True):
     ring_efficiency: float
     direct_efficiency: float  # All-to-all and send/receive.
     nvls_efficiency: float = 0.0  # Zero where the switch cannot reduce.
+    nvls_us: float = 0.0  # The latency of a reduction in the switch.
     copy_steps: float  # A rank's copy of its own shard, in ring steps at the full rate.
     launch_us: float
     hop_scale: float  # On NCCL's own hop latencies under LL and LL128...
@@ -36,8 +37,9 @@ class FabricConstants(_Table, frozen=True, kw_only=True):
     efficiency: float  # Share of the NICs' sheet rate that a ring reaches.
     direct_share: float  # Of that, in an all-to-all.
     hop_us: float  # From one GPU to another across the network, under LL.
+    fence_us: float  # What the Simple protocol adds to that.
+    ll128_share: float = 0.0  # Of the Simple protocol's rate. Zero where LL128 cannot run.
     plug_in: bool = False  # The host's CPU drives it, through a plug-in of NCCL.
-    low_latency: bool = True  # Whether LL128 can run on it.
     node_ceiling_gb_per_s: float = float("inf")
 
 
@@ -50,12 +52,8 @@ class SharedConstants(_Table, frozen=True, kw_only=True):
     direct_overlap: float
     link_overlap: float  # The same p, between the times on the scale-up link and on the network.
     network_ll_share: float  # Of the Simple protocol's rate.
-    network_ll128_share: float
-    simple_network_hops: float  # A network hop under Simple is this many under LL...
-    simple_network_us: float  # ...and this much more.
     relay_hops: float  # The least that a local step of a ring across nodes costs, in network hops.
     message_hops: float  # What each further remote peer adds to an all-to-all, in network hops.
-    nvls_us: float  # The latency of a reduction in the switch.
     peer_gb_per_s: float  # The most that one pair of ranks reaches across the network.
     old_host_share: float  # Of a plug-in fabric's rate, on hosts with PCIe 4 or older.
     rack_nvls_share: float  # Of NVLS's rate, where the switches join several nodes.
@@ -66,7 +64,7 @@ class GlooConstants(_Table, frozen=True, kw_only=True):
     efficiency: float  # Share of the link's rate that is payload.
     one_way_share: float  # Of that, in an all-gather or all-to-all, whose sends and receives overlap only in part.
     step_us: float
-    socket_gb_per_s: float  # The most that one rank's socket thread moves, on loopback too.
+    socket_gb_per_s: float  # The pace of a rank's copies and sums, which adds to the wire and is all on loopback.
 
 
 class Constants(_Table, frozen=True, kw_only=True):

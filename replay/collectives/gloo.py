@@ -20,7 +20,7 @@ def gloo_options(cluster: Cluster, op: Op, placement: Placement, tuning: Tuning)
         return [Option(algorithm, None, Link.SCALE_UP, latency_s * factors.scale_up_latency, local, 1.0)]
     share = gloo.efficiency * (gloo.one_way_share if op in (Op.ALL_GATHER, Op.ALL_TO_ALL) else 1)
     network = _network_s_per_byte(cluster, op, placement) / share
-    s_per_byte = max(local, network) / factors.network_bandwidth
+    s_per_byte = (local + network) / factors.network_bandwidth
     return [Option(algorithm, None, Link.NETWORK, latency_s * factors.network_latency, s_per_byte, 1.0)]
 
 

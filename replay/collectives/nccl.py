@@ -91,7 +91,7 @@ class _Group:
         if self.local > max(self.cluster.gpus_per_node, 8):
             rate *= shared.rack_nvls_share
         local = (1 + 1 / self.local) / rate
-        switch_s = shared.nvls_us * 1e-6 * self.factors.scale_up_latency
+        switch_s = self.node.nvls_us * 1e-6 * self.factors.scale_up_latency
         latency_s = simple.launch_s + switch_s + 2 * self.depth * simple.network_hop_s
         if self.nodes == 1:
             return self._option("NVLS", simple, latency_s, local)
@@ -130,13 +130,13 @@ class _Group:
         launch_s = node.launch_us * 1e-6 * factors.launch_latency / _BASE_US[0]
         hop_us, scale = _PCIE_HOP_US if pcie else _NVLINK_HOP_US, 1e-6 * factors.scale_up_latency
         rate, hop_s = self.paths.local * node.ring_efficiency, self.paths.hop_s
-        simple_hops = shared.simple_network_hops + shared.simple_network_us / self.fabric.hop_us
+        simple_hops = 1 + self.fabric.fence_us / self.fabric.hop_us
         rows = (
             ("LL", node.hop_scale, 1.0, _LL_SHARE, shared.network_ll_share),
-            ("LL128", node.hop_scale, _LL128_NETWORK_HOPS, _LL128_SHARE, shared.network_ll128_share),
+            ("LL128", node.hop_scale, _LL128_NETWORK_HOPS, _LL128_SHARE, self.fabric.ll128_share),
             ("Simple", node.simple_hop_scale, simple_hops, 1.0, 1.0),
         )
-        has_ll128 = not pcie and (self.nodes == 1 or self.fabric.low_latency)
+        has_ll128 = not pcie and (self.nodes == 1 or self.fabric.ll128_share > 0)
         return [
             _Protocol(name, launch_s * base, local_us * hop_scale * scale, hops * hop_s, rate * share, network_share)
             for (name, hop_scale, hops, share, network_share), base, local_us in zip(
