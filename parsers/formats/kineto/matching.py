@@ -1,0 +1,153 @@
+"""Which events on different ranks are one call, and by how much the ranks' clocks differ.
+
+Every table here holds communication events in order of launch, with `rank`, `event`, `op`, `start_ns` and `end_ns`.
+"""
+
+import polars as pl
+
+from commtrace.trace.operations import POINT_TO_POINT, Op
+
+# No member of these can end before all have begun, and all end at nearly the same moment.
+_SYNCHRONISING = (Op.ALL_REDUCE, Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.ALL_TO_ALL, Op.BARRIER)
+# Recordings that were started by a timer differ by less than this many calls of one kind at their edges.
+_MAX_SHIFT = 64
+_CALLS_COMPARED = 256
+# Ends that agree this well are as good as equal, and the smaller clock difference decides.
+_JITTER_NS = 20_000
+
+_CHANNEL = ["group", "kind", "low", "high", "bytes"]
+
+
+def with_calls(comm: pl.DataFrame) -> pl.DataFrame:
+    """`comm` with `call`, null for an event that no other rank's matches."""
+    op, rank, peer = pl.col("op"), pl.col("rank"), pl.col("peer")
+    paired = op.is_in(POINT_TO_POINT)
+    comm = comm.filter(~paired | peer.is_not_null()).with_columns(
+        kind=pl.when(op == Op.RECV).then(pl.lit(Op.SEND.value)).otherwise(op.cast(pl.String)),
+        low=pl.when(op == Op.SEND)
+        .then(rank)
+        .when(op == Op.RECV)
+        .then(peer)
+        .when(paired)
+        .then(pl.min_horizontal(rank, peer))
+        .otherwise(-1),
+        high=pl.when(op == Op.SEND)
+        .then(peer)
+        .when(op == Op.RECV)
+        .then(rank)
+        .when(paired)
+        .then(pl.max_horizontal(rank, peer))
+        .otherwise(-1),
+        bytes=pl.when(op.is_in([Op.ALL_REDUCE, Op.BROADCAST, Op.REDUCE])).then("size_bytes").fill_null(-1),
+        # Sends count on each rank alone, so their numbers differ at the two ends.
+        sequence=pl.when(~paired).then("sequence"),
+    )
+    comm = comm.with_columns(
+        channel=pl.struct(_CHANNEL).rank("dense"), counted=pl.col("sequence").is_not_null().all().over(_CHANNEL)
+    )
+    by_sequence = comm.filter("counted").with_columns(
+        era="sequence", nth=pl.int_range(pl.len()).over("channel", "rank", "sequence")
+    )
+    rest = comm.filter(~pl.col("counted"))
+    stepped = _share_steps(comm)
+    keyed = pl.concat([by_sequence, _by_step(rest) if stepped else _by_time(rest)])
+    key = ["channel", "era", "nth"]
+    return keyed.filter(pl.len().over(key) > 1).with_columns(call=pl.struct(key).rank("dense").cast(pl.Int64) - 1)
+
+
+def _share_steps(comm: pl.DataFrame) -> bool:
+    ranks = comm.drop_nulls("step").group_by("step").agg(pl.col("rank").n_unique())["rank"]
+    return bool((ranks > 1).any())
+
+
+def _by_step(comm: pl.DataFrame) -> pl.DataFrame:
+    """The n-th of its step. What was launched before the first step is counted backwards from it."""
+    early = pl.col("step").is_null() & (pl.col("step").is_not_null().cum_sum().over("channel", "rank") == 0)
+    position = pl.int_range(pl.len())
+    return comm.with_columns(era=pl.when(early).then(-1).otherwise(pl.col("step").fill_null(-2))).with_columns(
+        nth=pl.when(pl.col("era") == -1).then(position - pl.len()).otherwise(position).over("channel", "rank", "era")
+    )
+
+
+def _by_time(comm: pl.DataFrame) -> pl.DataFrame:
+    """The n-th of all, shifted on each rank so that its calls end in the same rhythm as the first member's."""
+    comm = comm.with_columns(era=pl.lit(0, pl.Int64), nth=pl.int_range(pl.len()).over("channel", "rank"))
+    ends = comm.select("channel", "rank", "nth", "end_ns", first=pl.col("rank").min().over("channel"))
+    reference = ends.filter(pl.col("rank") == pl.col("first")).select("channel", target="nth", reference_ns="end_ns")
+    fits = [_best_shifts(own, reference) for _, own in ends.filter(pl.col("nth") < _CALLS_COMPARED).group_by("rank")]
+    if not fits:
+        return comm
+    shifted = comm.join(pl.concat(fits), on=["channel", "rank"], how="left", maintain_order="left")
+    return shifted.with_columns(pl.col("nth") + pl.col("shift").fill_null(0)).drop("shift")
+
+
+def _best_shifts(own: pl.DataFrame, reference: pl.DataFrame) -> pl.DataFrame:
+    """Per channel. The one with the most calls fixes the clock, which then decides for the others."""
+    lead = pl.col("reference_ns") - pl.col("end_ns")
+    fits = (
+        own.join(pl.DataFrame({"shift": range(-_MAX_SHIFT, _MAX_SHIFT + 1)}), how="cross")
+        .with_columns(target=pl.col("nth") + pl.col("shift"))
+        .join(reference, on=["channel", "target"])
+        .group_by("channel", "rank", "first", "shift")
+        .agg(pairs=pl.len(), lead_ns=lead.median(), spread_ns=(lead - lead.median()).abs().median())
+        .filter(2 * pl.col("pairs") > pl.col("pairs").max().over("channel"))
+        .filter(pl.col("spread_ns") <= 2 * pl.col("spread_ns").min().over("channel") + _JITTER_NS)
+    )
+    main = pl.col("channel") == pl.col("channel").sort_by("pairs", "channel").last()
+    clock_ns = pl.col("lead_ns").filter(main).sort_by(pl.col("lead_ns").filter(main).abs()).first().over("first")
+    best = fits.sort((pl.col("lead_ns") - clock_ns).abs(), "shift").unique("channel", keep="first")
+    return best.select("channel", "rank", "shift")
+
+
+def clock_offsets(calls: pl.DataFrame, one_host: bool) -> pl.DataFrame:
+    """`rank` and the `offset_ns` that puts it on the clock of the lowest rank that it is linked to by calls."""
+    anchors = calls.filter(pl.col("op").is_in(_SYNCHRONISING + POINT_TO_POINT)).select(
+        "rank", "call", "start_ns", "end_ns", strong=pl.col("op").is_in(_SYNCHRONISING)
+    )
+    offsets = pl.DataFrame(schema={"rank": pl.Int32, "offset_ns": pl.Int64})
+    if one_host and anchors.filter("strong").filter(missed_each_other()).is_empty():
+        return offsets
+    while not anchors.is_empty():
+        placed = anchors.join(offsets, on="rank")
+        ends = placed.group_by("call").agg(true_ns=_median(pl.col("end_ns") + pl.col("offset_ns")))
+        loose = anchors.join(offsets, on="rank", how="anti")
+        linked = loose.join(ends, on="call")
+        # Ends of sends and receives agree less well, so they serve only to reach another pipeline stage.
+        if linked["strong"].any():
+            linked = linked.filter("strong")
+        found = linked.group_by("rank").agg(offset_ns=_median(pl.col("true_ns") - pl.col("end_ns")))
+        if found.is_empty():
+            anchors, found = loose, loose.select(pl.col("rank").min(), offset_ns=pl.lit(0, pl.Int64)).drop_nulls()
+        elif not linked["strong"].any():
+            found = found.sort("rank").head(1) if loose["strong"].any() else found
+        offsets = pl.concat([offsets, found])
+    return offsets
+
+
+def _median(values: pl.Expr) -> pl.Expr:
+    """Without the detour through floats, which cannot hold nanoseconds since 1970."""
+    return values.sort().get(pl.len() // 2)
+
+
+def missed_each_other() -> pl.Expr:
+    return (pl.col("start_ns").max() > pl.col("end_ns").min()).over("call")
+
+
+def without_circles(calls: pl.DataFrame) -> pl.DataFrame:
+    """`calls` less those at which a replay, in which all members meet, could deadlock.
+
+    A buffered send can end before its receive begins. That is harmless unless the sender goes on to a call that
+    meets sooner. Without those, meeting times rise along every chain of dependencies, so none can return.
+    `released_ns` is the soonest that anything that follows an event can start.
+    """
+    calls = calls.with_columns(met_ns=pl.col("start_ns").max().over("call")).sort("start_ns", "event")
+    later = calls.select("rank", later_ns="start_ns", next_met_ns=pl.col("met_ns").cum_min(reverse=True).over("rank"))
+    overtaken = (
+        calls.with_columns(pl.max_horizontal("released_ns", pl.col("start_ns") + 1))
+        .sort("released_ns")
+        .join_asof(
+            later, left_on="released_ns", right_on="later_ns", by="rank", strategy="forward", check_sortedness=False
+        )
+        .filter(pl.col("next_met_ns") <= pl.col("met_ns"))
+    )
+    return calls.join(overtaken, on="call", how="anti")
