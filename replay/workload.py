@@ -6,6 +6,7 @@ begins when the last has arrived, and all end with it. So waiting is an outcome 
 """
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
@@ -54,6 +55,11 @@ class Route(NamedTuple):
     lane: str | None = None  # Transfers on a rank's routes of one lane never overlap, so they need not share links.
     load: float = 1.0  # Share of the link that one transfer fills at full speed.
 
+    @property
+    def groups(self) -> int:
+        """How many real groups it stands for."""
+        return math.prod(map(len, self.copies))
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Graph:
@@ -81,6 +87,7 @@ class Transfers:
     size_bytes: Floats
     route: Indices
     movable: Flags  # Asynchronous, so that a scheduler may reorder or split it.
+    calls: Floats | None = None  # Collectives merged into it, whose latencies add up to its own. None is one each.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,12 +1,14 @@
 """Which links each route fills, as arrays for the kernels."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from commtrace.replay.workload import Floats, Indices, Route
+
+Loads = Mapping[Hashable, float]
 
 
 class Links(NamedTuple):
@@ -15,21 +17,25 @@ class Links(NamedTuple):
     first: Indices
     link: Indices
     load: Floats
+    rate: Floats  # Per route: one GPU's rate at full speed, which is what fair sharing equalises.
     links: int
+    ports: int  # The links numbered below this are those that jobs can share.
 
 
-def links_from(loads_by_route: Sequence[dict[Hashable, float]]) -> Links:
-    numbers: dict[Hashable, int] = {}
+def links_from(loads_by_route: Sequence[Loads], rates: Sequence[float], ports: Sequence[Hashable] = ()) -> Links:
+    numbers = {name: number for number, name in enumerate(ports)}
     link = [numbers.setdefault(name, len(numbers)) for loads in loads_by_route for name in loads]
     return Links(
         np.cumsum([0, *map(len, loads_by_route)], dtype=np.int32),
         np.array(link, np.int32),
         np.array([load for loads in loads_by_route for load in loads.values()], np.float64),
+        np.array(rates, np.float64),
         len(numbers),
+        len(ports),
     )
 
 
-def own_links(routes: Sequence[Route]) -> Links:
+def own_loads(routes: Sequence[Route]) -> list[Loads]:
     """A job alone: every rank has its scale-up link and its share of the node's NICs.
 
     A link that only one lane uses is never contended, and leaving it out lets the engine skip its transfers' events.
@@ -39,6 +45,11 @@ def own_links(routes: Sequence[Route]) -> Links:
         for rank in route.senders:
             lanes[rank, route.link].add(route.lane)
     contended = {name for name, users in lanes.items() if len(users) > 1 or None in users}
-    return links_from(
-        [{name: route.load for rank in route.senders if (name := (rank, route.link)) in contended} for route in routes]
-    )
+    return [
+        {name: route.load for rank in route.senders if route.load and (name := (rank, route.link)) in contended}
+        for route in routes
+    ]
+
+
+def own_links(routes: Sequence[Route]) -> Links:
+    return links_from(own_loads(routes), [route.load for route in routes])

@@ -1,102 +1,61 @@
-"""The event loop.
+"""The event loop without a scheduler: every transfer starts as recorded, and those on one link share it fairly."""
 
-Most operations know their end as soon as they can start, so they run off a plain stack, ahead of the clock. Only
-transfers on contended links depend on what else is happening; those are flows, and advance in time order.
-"""
-
-import heapq
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from commtrace.replay.engine.board import Records
+from commtrace.replay.engine.compiling import bare_kernel
+from commtrace.replay.engine.heap import ENTRY, pop, push
 from commtrace.replay.engine.links import Links
-from commtrace.replay.engine.order import END, Order
-from commtrace.replay.engine.sharing import share
-from commtrace.replay.workload import NO_TRANSFER, Floats, Indices
-from commtrace.runtime.jit import kernel
+from commtrace.replay.engine.order import Order
+from commtrace.replay.engine.sharing import CAPACITY, FLOW, share
+from commtrace.replay.engine.streams import Costs, Progress, begin, finish, run_ahead
+from commtrace.replay.workload import Indices
 
 
-class Costs(NamedTuple):
-    transfer: Indices
-    duration_s: Floats
-    delay_s: Floats
-    latency_s: Floats
-    wire_s: Floats
-    route: Indices
+class Traffic(NamedTuple):
+    arrivals: Records  # A heap of transfers, by when they reach the wire.
+    flows: Records
+    rising: Indices
+    capacity: Records
 
 
-@kernel
-def simulate(order: Order, costs: Costs, links: Links) -> tuple[Floats, Floats, Floats, Indices]:
-    """Start and end per operation, start per transfer, and each operation's unmet needs. A stuck one ends at NaN."""
-    ops, transfers = len(order.needs), len(costs.route)
-    needs, absent = order.needs.copy(), order.first_member[1:] - order.first_member[:-1]
-    start_s, end_s, met_s = np.zeros(ops), np.full(ops, np.nan), np.zeros(transfers)
-    # A stack of operations that can start, and of those that have ended, as ~op.
-    stack, depth = np.empty(ops, np.int32), 0
-    for op in range(ops - 1, -1, -1):
-        if needs[op] == 0:
-            stack[depth], depth = op, depth + 1
-    arrivals: list[tuple[float, Any]] = [(np.inf, 0)]
-    flow_transfer, flow_route = np.empty(transfers, np.int32), np.empty(transfers, np.int32)
-    left_s, speed = np.empty(transfers), np.empty(transfers)
-    spare, demand = np.empty(links.links), np.empty(links.links)
-    flows, now_s = 0, 0.0
+def blank_traffic(room: int, links: int) -> Traffic:
+    return Traffic(np.empty(room, ENTRY), np.empty(room, FLOW), np.empty(room, np.int32), np.zeros(links, CAPACITY))
 
+
+@bare_kernel
+def simulate(order: Order, costs: Costs, links: Links, progress: Progress, traffic: Traffic) -> None:
+    """Fills `progress`. An operation that is stuck ends at NaN."""
+    arrivals, flows, rising, capacity = traffic
+    count, waiting, now_s = np.int64(0), np.int64(0), 0.0
+    depth = begin(order, progress, (count, len(costs.transfer)), (count, len(costs.route)), now_s)
     while True:
-        while depth:
-            depth -= 1
-            op = stack[depth]
-            if op < 0:
-                op = ~op
-            else:
-                start_s[op] += costs.delay_s[op]
-                transfer = costs.transfer[op]
-                if transfer == NO_TRANSFER:
-                    end_s[op] = start_s[op] + costs.duration_s[op]
-                else:
-                    met_s[transfer] = max(met_s[transfer], start_s[op])
-                    absent[transfer] -= 1
-                    if absent[transfer] == 0:
-                        on_wire_s, route = met_s[transfer] + costs.latency_s[transfer], costs.route[transfer]
-                        if costs.wire_s[transfer] > 0 and links.first[route] < links.first[route + 1]:
-                            heapq.heappush(arrivals, (on_wire_s, np.int64(transfer)))
-                        else:
-                            depth = _finish(order, transfer, on_wire_s + costs.wire_s[transfer], end_s, stack, depth)
-                    continue
-            for i in range(order.first_dependent[op], order.first_dependent[op + 1] + 1):
-                last = i == order.first_dependent[op + 1]
-                follower = order.next_in_stream[op] if last else order.dependents[i]
-                if follower != END:
-                    start_s[follower] = max(start_s[follower], end_s[op])
-                    needs[follower] -= 1
-                    if needs[follower] == 0:
-                        stack[depth], depth = follower, depth + 1
+        for met in progress.met[: run_ahead(order, costs, progress, depth)]:
+            waiting = push(arrivals, waiting, progress.met_s[met] + costs.latency_s[met], np.int64(met))
+        while waiting and arrivals[0]["key"] <= now_s:
+            flow, transfer = flows[count], arrivals[0]["item"]
+            flow["transfer"], flow["route"], flow["left_s"] = transfer, costs.route[transfer], costs.wire_s[transfer]
+            count, waiting = count + 1, pop(arrivals, waiting)
 
-        share(links, flow_route[:flows], speed, spare, demand)
-        next_s, ending = arrivals[0][0], -1
-        for flow in range(flows):
-            if now_s + left_s[flow] / speed[flow] <= next_s:
-                next_s, ending = now_s + left_s[flow] / speed[flow], flow
+        for index in range(count):
+            rising[index] = index
+            for i in range(links.first[flows[index]["route"]], links.first[flows[index]["route"] + 1]):
+                capacity[links.link[i]]["spare"] = 1.0
+        share(links, flows, rising[:count], capacity)
+        next_s = arrivals[0]["key"] if waiting else np.inf
+        for index in range(count):
+            next_s = min(next_s, now_s + flows[index]["left_s"] / flows[index]["speed"])
         if next_s == np.inf:
-            return start_s, end_s, met_s, needs
-        for flow in range(flows):
-            left_s[flow] = max(0.0, left_s[flow] - (next_s - now_s) * speed[flow])
+            return
+
+        depth = np.int64(0)
+        for index in range(count - 1, -1, -1):
+            flow = flows[index]
+            if now_s + flow["left_s"] / flow["speed"] <= next_s:
+                depth, count = finish(order, progress, flow["transfer"], next_s, depth), count - 1
+                flows[index] = flows[count]
+            else:
+                flow["left_s"] = max(0.0, flow["left_s"] - (next_s - now_s) * flow["speed"])
         now_s = next_s
-        if ending >= 0:
-            depth = _finish(order, flow_transfer[ending], now_s, end_s, stack, depth)
-            flows -= 1
-            flow_transfer[ending], flow_route[ending] = flow_transfer[flows], flow_route[flows]
-            left_s[ending] = left_s[flows]
-        else:
-            joining = heapq.heappop(arrivals)[1]
-            flow_transfer[flows], flow_route[flows] = joining, costs.route[joining]
-            left_s[flows] = costs.wire_s[joining]
-            flows += 1
-
-
-@kernel
-def _finish(order: Order, transfer: int, at_s: float, end_s: Floats, stack: Indices, depth: int) -> int:
-    for i in range(order.first_member[transfer], order.first_member[transfer + 1]):
-        end_s[order.members[i]] = at_s
-        stack[depth], depth = ~order.members[i], depth + 1
-    return depth

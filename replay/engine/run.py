@@ -5,8 +5,9 @@ import weakref
 import numpy as np
 
 from commtrace.replay.engine.links import Links, own_links
-from commtrace.replay.engine.loop import Costs, simulate
+from commtrace.replay.engine.loop import blank_traffic, simulate
 from commtrace.replay.engine.order import Order, order_of
+from commtrace.replay.engine.streams import blank_progress, costs_of
 from commtrace.replay.workload import NO_TRANSFER, Flags, Graph, Indices, Timeline, Workload
 from commtrace.runtime.errors import InputError
 
@@ -20,19 +21,24 @@ class StuckError(InputError):
 def run(workload: Workload, links: Links | None = None) -> Timeline:
     """Replays `workload`, by default alone on its own links."""
     graph, transfers = workload.graph, workload.transfers
-    costs = Costs(
-        graph.transfer, workload.duration_s, workload.delay_s, transfers.latency_s, transfers.wire_s, transfers.route
-    )
     _check_costs(workload)
+    order, links = ordered(graph, len(transfers.route)), links or own_links(workload.routes)
+    watched = (links.first[:-1] < links.first[1:])[transfers.route] & (transfers.wire_s > 0)
+    progress = blank_progress(len(graph.stream), len(transfers.route))
+    # A stream has one operation under way at a time.
+    simulate(order, costs_of(workload, watched), links, progress, blank_traffic(len(graph.stream_rank), links.links))
+    if (stuck := np.isnan(progress.end_s)).any():
+        raise StuckError(_why_stuck(graph, stuck, progress.needs))
+    return Timeline(workload, progress.start_s, progress.end_s, progress.met_s)
+
+
+def ordered(graph: Graph, transfers: int) -> Order:
     if graph not in _orders:
-        _check_graph(graph, len(transfers.route))
+        _check_graph(graph, transfers)
         _orders[graph] = order_of(
-            graph.stream, len(graph.stream_rank), graph.transfer, len(transfers.route), graph.before, graph.after
+            graph.stream, len(graph.stream_rank), graph.transfer, transfers, graph.before, graph.after
         )
-    start_s, end_s, met_s, needs = simulate(_orders[graph], costs, links or own_links(workload.routes))
-    if (stuck := np.isnan(end_s)).any():
-        raise StuckError(_why_stuck(graph, stuck, needs))
-    return Timeline(workload, start_s, end_s, met_s)
+    return _orders[graph]
 
 
 def _check_range(name: str, indices: Indices, low: int, count: int) -> None:

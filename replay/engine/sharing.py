@@ -1,50 +1,65 @@
 """Max-min fair sharing of links."""
 
-from typing import Any
-
 import numpy as np
 
+from commtrace.replay.engine.board import Records
+from commtrace.replay.engine.compiling import bare_kernel
 from commtrace.replay.engine.links import Links
-from commtrace.replay.workload import Floats, Indices
-from commtrace.runtime.jit import kernel
+from commtrace.replay.workload import Indices
 
 _TOLERANCE = 1e-12
 
+# A transfer, or its current chunk, on its way. Only a scheduled replay uses the fields from `job` on.
+FLOW = np.dtype(
+    [
+        ("left_s", "f8"),  # At full speed.
+        ("speed", "f8"),  # From 0 to 1 of full speed.
+        ("transfer", "i8"),
+        ("route", "i8"),
+        ("job", "i8"),
+        ("queue", "i8"),
+        ("stage", "i8"),
+        ("next", "i8"),  # The same job's next flow.
+        ("rest_s", "f8"),  # Wire time of the chunks yet to begin.
+        ("on_wire_s", "f8"),  # When its latency has passed.
+    ]
+)
+CAPACITY = np.dtype([("spare", "f8"), ("demand", "f8")])
 
-@kernel
-def share(links: Links, routes: Indices, speed: Floats, spare: Floats, demand: Floats) -> None:
-    """Sets `speed`, from 0 to 1 of full speed, for the flows on `routes`. `spare` and `demand` are per-link scratch.
 
-    Progressive filling: every flow's share of its fullest link rises alike until it runs at full speed or a link
-    on its way is full.
+@bare_kernel
+def share(links: Links, flows: Records, rising: Indices, capacity: Records) -> None:
+    """Sets the speeds of the flows listed in `rising`, which it overwrites, and takes them from each link's `spare`.
+
+    Progressive filling: every sending GPU's rate rises alike until its flow runs at full speed or a link on its way
+    is full.
     """
-    peak = np.zeros(len(routes))
-    for flow, route in enumerate(routes):
-        speed[flow] = 0.0
-        for i in range(links.first[route], links.first[route + 1]):
-            peak[flow] = max(peak[flow], links.load[i])
-            spare[links.link[i]], demand[links.link[i]] = 1.0, 0.0
-    rising: Any = np.arange(len(routes))
-    while len(rising):
-        for flow in rising:
-            for i in range(links.first[routes[flow]], links.first[routes[flow] + 1]):
-                demand[links.link[i]] += links.load[i] / peak[flow]
+    count = len(rising)
+    for flow in rising:
+        flows[flow]["speed"] = 0.0
+    while count:
+        for flow in rising[:count]:
+            route = flows[flow]["route"]
+            for i in range(links.first[route], links.first[route + 1]):
+                capacity[links.link[i]]["demand"] += links.load[i] / links.rate[route]
         rise = np.inf
-        for flow in rising:
-            rise = min(rise, (1.0 - speed[flow]) * peak[flow])
-            for i in range(links.first[routes[flow]], links.first[routes[flow] + 1]):
-                rise = min(rise, spare[links.link[i]] / demand[links.link[i]])
-        for flow in rising:
-            speed[flow] += rise / peak[flow]
-            for i in range(links.first[routes[flow]], links.first[routes[flow] + 1]):
-                spare[links.link[i]] -= rise * links.load[i] / peak[flow]
-                demand[links.link[i]] = 0.0
+        for flow in rising[:count]:
+            route = flows[flow]["route"]
+            rise = min(rise, (1.0 - flows[flow]["speed"]) * links.rate[route])
+            for i in range(links.first[route], links.first[route + 1]):
+                rise = min(rise, capacity[links.link[i]]["spare"] / capacity[links.link[i]]["demand"])
+        for flow in rising[:count]:
+            route = flows[flow]["route"]
+            flows[flow]["speed"] += rise / links.rate[route]
+            for i in range(links.first[route], links.first[route + 1]):
+                link = capacity[links.link[i]]
+                spare = link["spare"] - rise * link["demand"]
+                link["spare"], link["demand"] = spare if spare > _TOLERANCE else 0.0, 0.0
         kept = 0
-        for flow in rising:
-            free = speed[flow] < 1.0 - _TOLERANCE
-            for i in range(links.first[routes[flow]], links.first[routes[flow] + 1]):
-                free &= spare[links.link[i]] > _TOLERANCE
+        for flow in rising[:count]:
+            route, free = flows[flow]["route"], flows[flow]["speed"] < 1.0 - _TOLERANCE
+            for i in range(links.first[route], links.first[route + 1]):
+                free &= capacity[links.link[i]]["spare"] > 0
             if free:
-                rising[kept] = flow
-                kept += 1
-        rising = rising[:kept]
+                rising[kept], kept = flow, kept + 1
+        count = kept

@@ -1,0 +1,45 @@
+"""What a scheduler sees when it ranks the jobs."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from commtrace.replay.workload import Floats, Indices
+
+Records = NDArray[Any]
+
+# Values this close, relatively, count as equal, so that rounding decides nothing.
+TIE = 1e-9
+
+# A job's offers are its transfers on the network now: all in flight, and the next of each idle queue.
+JOB = np.dtype(
+    [
+        ("priority", "f8"),  # The scheduler's answer; the lowest goes first.
+        ("note", "f8"),  # The scheduler's own, kept between calls.
+        ("left_s", "f8"),  # Wire time that its offers still need, times the GPUs that send them.
+        ("whole_s", "f8"),  # Likewise before any of it was sent.
+        ("depth", "f8"),  # Of its most urgent offer in the step's order of need, from 0 to below 1.
+        ("idle_gpu_s", "f8"),  # How long its GPUs have now been without compute, summed. Only under that weighting.
+        ("waiting_since_s", "f8"),  # When its oldest offer that has yet to be admitted became ready, or infinity.
+        ("compute_gpu_s", "f8"),  # Per step.
+        ("bottleneck_s", "f8"),  # What a step needs on its busiest port.
+        ("turns", "i8"),  # How often it has been admitted.
+        ("joined", "?"),  # Whether it had no offer at the last call.
+    ],
+    align=True,
+)
+
+
+class Board(NamedTuple):
+    """Ports are the links that jobs can share: nodes' NICs and racks' uplinks."""
+
+    jobs: Records  # Of JOB.
+    active: Indices  # The jobs that have an offer.
+    demand_s: Floats  # (job, port): the time that its offers still need there. A scheduler may overwrite it with 0.
+    first_port: Indices  # Job j can use the ports `port[first_port[j]:first_port[j + 1]]`.
+    port: Indices
+    first_user: Indices  # Likewise the jobs that can use a port, in ascending order.
+    user: Indices
+    port_scratch: Floats
+    weighting: int

@@ -1,0 +1,24 @@
+"""Kernels for the inner loops, and kernels as arguments of others."""
+
+from typing import Any
+
+from commtrace.runtime.jit import Function, kernel
+
+
+def bare_kernel(function: Function) -> Function:
+    """A kernel that allocates nothing, and so counts no references, which would cost more than most of them do."""
+    compiled = kernel(function)
+    getattr(compiled, "targetoptions", {})["_nrt"] = False
+    return compiled
+
+
+def taking_kernel(outer: Any, inner_argument: object, *arguments: object) -> Any:
+    """`outer(inner, *arguments)`, compiled once for every kernel `inner(inner_argument) -> None`.
+
+    Left to itself, Numba would compile `outer` again for each, and could cache none of them.
+    """
+    from numba import typeof, types
+
+    if not hasattr(outer, "compile"):
+        return outer  # NUMBA_DISABLE_JIT is set.
+    return outer.compile((types.FunctionType(types.void(typeof(inner_argument))), *map(typeof, arguments)))
