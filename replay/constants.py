@@ -28,10 +28,11 @@ class Constants(msgspec.Struct, frozen=True, forbid_unknown_fields=True, eq=Fals
     tp_hidden: float  # Share of tensor-parallel traffic that `overlap_tp` hides.
     tp_backward_hidden: float  # The same without it: backward passes run theirs beside the weight gradient.
     jitter: float  # Standard deviation of a GPU's pace; a step waits for the slowest.
+    sharded_jitter: float  # The same from ZeRO-2 on, where ranks meet at every layer and nothing averages out.
     matmul: dict[str, float]  # By GPU generation: share of the peak that a large matmul sustains in training.
     portable_attention: dict[str, float]  # By generation: share of the peak on long sequences.
     tuned_attention: dict[str, float]
-    elementwise: dict[str, float]  # By grade of kernels: memory traffic over that of perfect fusion.
+    elementwise: dict[str, float]  # By grade of kernels: memory traffic over the count in training/flops.py.
     spread: Spread
 
 

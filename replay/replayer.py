@@ -25,6 +25,7 @@ from commtrace.runtime.units import SECONDS_PER_HOUR
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.steps import step_stats
+from commtrace.training.defaults import with_release_settled
 from commtrace.training.job import missing_for_job
 
 Engine = Callable[[Workload], Timeline]
@@ -62,7 +63,7 @@ class Replayer:
         self.trace, self.catalog = trace, catalog
         self._constants, self._stats = constants or fitted_constants(), step_stats(trace)
         self._cluster = cluster or ClusterFile()
-        facts = trace.facts.fill(Origin.MEASURED, step_s=self._stats.median_s)
+        facts = with_release_settled(trace.facts).fill(Origin.MEASURED, step_s=self._stats.median_s)
         described = target_facts(_UNCHANGED, self._cluster.facts.forget("gpus"), catalog)
         same_cluster = all(getattr(facts, name) in (None, value) for name, value in described.known().items())
         if same_cluster:

@@ -27,9 +27,10 @@ def is_measured(gpu: Gpu, constants: Constants) -> bool:
     return gpu.generation in constants.matmul
 
 
-def slowest_of(gpus: int, constants: Constants) -> float:
+def slowest_of(gpus: int, zero: int | None, constants: Constants) -> float:
     """A synchronous job's pace: the largest of n normal draws is about sqrt(2 ln n) deviations above their mean."""
-    return 1 + constants.jitter * math.sqrt(2 * math.log(gpus))
+    jitter = constants.sharded_jitter if (zero or 0) >= 2 else constants.jitter
+    return 1 + jitter * math.sqrt(2 * math.log(gpus))
 
 
 @lru_cache(maxsize=256)

@@ -13,6 +13,7 @@ _NEUTRAL = dict.fromkeys(("tp", "pp", "vpp", "cp", "ep", "hpz", "experts", "over
     "offload": "none",
     "pipeline_schedule": "1f1b",
     "comms_logger": False,
+    "rank_order": "tp-cp-ep-dp-pp",
 }
 
 

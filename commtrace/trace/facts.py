@@ -25,6 +25,8 @@ ScaleUp = Literal["switch", "mesh", "pcie"]
 Backend = Literal["nccl", "rccl", "gloo"]
 Schedule = Literal["1f1b", "gpipe"]
 RankOrder = Literal["tp-cp-ep-dp-pp", "tp-cp-ep-pp-dp"]
+TokenDispatcher = Literal["alltoall", "allgather"]
+CpComm = Literal["p2p", "all_gather", "a2a"]
 Offload = Literal["none", "optimizer", "all"]
 
 
@@ -69,6 +71,9 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     dp: Annotated[Count | None, _about("Data-parallel size; follows from the other sizes.")] = None
     rank_order: Annotated[RankOrder | None, _about("Which parallel axis varies fastest, and so on.")] = None
     pipeline_schedule: Annotated[Schedule | None, _about("Order of forward and backward passes.")] = None
+    scatter_gather: Annotated[bool | None, _about("Whether stages send a 1/tp slice and all-gather it.")] = None
+    token_dispatcher: Annotated[TokenDispatcher | None, _about("How tokens reach their experts.")] = None
+    cp_comm: Annotated[CpComm | None, _about("How context-parallel ranks share keys and values.")] = None
     zero: Annotated[Literal[0, 1, 2, 3] | None, _about("ZeRO stage; distributed optimizer is 1, FSDP is 3.")] = None
     hpz: Annotated[Count | None, _about("Ranks in ZeRO++'s second copy of the weights; 1 is off.")] = None
     offload: Annotated[Offload | None, _about("State kept in CPU memory.")] = None

@@ -97,6 +97,7 @@ RANKS: Schema = {
     "host": pl.String(),
     "stage": pl.Int32(),
     "replica": pl.Int32(),  # Position in its data-parallel group.
+    "params": pl.Int64(),  # Parameters that the rank holds, where the input states it.
     "recorded": pl.Boolean(),  # Whether the input holds this rank's own events, even if there were none.
     "transport": pl.String(),  # Between nodes, as NCCL names it: IB, Socket, a plug-in.
     "gpu_direct": pl.Boolean(),

@@ -20,13 +20,18 @@ def frameworks() -> dict[str, dict[str, Any]]:
     return {name: table["unknown"] | settings for name, settings in table.items()}
 
 
+def with_release_settled(facts: Facts) -> Facts:
+    """Tells Megatron Core from older Megatron-LM once, so that a what-if cannot change the kernels by accident."""
+    if facts.framework != "megatron-lm" or facts.flash_attention is not None:
+        return facts
+    # Each of these arrived with or after Transformer Engine.
+    if facts.zero or (facts.cp or 1) > 1 or facts.gated_mlp or facts.precision == "fp8":
+        return facts.learn(Origin.ASSUMED, framework="megatron-core")
+    return facts.learn(Origin.ASSUMED, flash_attention=False)
+
+
 def _settings(facts: Facts) -> dict[str, Any]:
-    name = facts.framework
-    # Each of these arrived with or after Transformer Engine, so it dates a Megatron-LM run.
-    recent = facts.zero or (facts.cp or 1) > 1 or facts.gated_mlp or facts.flash_attention or facts.precision == "fp8"
-    if name == "megatron-lm" and recent:
-        name = "megatron-core"
-    return frameworks().get(name or "", frameworks()["unknown"])
+    return frameworks().get(with_release_settled(facts).framework or "", frameworks()["unknown"])
 
 
 def kernels_of(facts: Facts) -> KernelGrade:

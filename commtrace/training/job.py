@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from commtrace.runtime.errors import InputError
-from commtrace.trace.facts import Facts, Offload, Precision, Recompute, Schedule
+from commtrace.trace.facts import CpComm, Facts, Offload, Precision, Recompute, Schedule, TokenDispatcher
 from commtrace.training.defaults import KernelGrade, kernels_of, shape_known, with_defaults
 from commtrace.training.layout import Layout, layout_of
 from commtrace.training.model import Model
@@ -33,6 +33,9 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
     global_batch: int
     vpp: int = 1
     pipeline_schedule: Schedule = "1f1b"
+    scatter_gather: bool = False
+    token_dispatcher: TokenDispatcher = "alltoall"
+    cp_comm: CpComm = "p2p"
     zero: int = 0
     hpz: int = 1
     offload: Offload = "none"

@@ -4,6 +4,8 @@ State follows the ZeRO paper (arXiv 1910.02054) and activations Korthikanti et a
 to grouped queries, gated MLPs, experts and fused attention.
 """
 
+from functools import lru_cache
+
 import msgspec
 
 from commtrace.training.flops import optimizer_share
@@ -27,6 +29,7 @@ class Memory(msgspec.Struct, frozen=True):
         return self.state_bytes + self.activation_bytes + self.working_bytes
 
 
+@lru_cache(maxsize=256)
 def peak_memory(job: Job) -> Memory:
     """Only the first stage, the last and the first with a full share of layers can be the fullest."""
     stages = {0, min(1, job.layout.pp - 1), job.layout.pp - 1}

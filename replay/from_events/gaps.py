@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from commtrace.replay.constants import Constants
 from commtrace.replay.forecast import Setup
+from commtrace.replay.from_events.kernels import pace_ratio
 from commtrace.replay.from_facts.anchor import SLOWEST_COMPUTE
 from commtrace.replay.from_facts.step import Fit, Step
-from commtrace.replay.roofline import slowest_of
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import format_count, format_percent
 from commtrace.trace.facts import Facts, Origin
@@ -64,9 +64,7 @@ class Gaps:
         return job.model.flops_per_token(job.seq) * job.seq if job and self._tokens_known else None
 
     def on(self, target: Setup, batch_ratio: float) -> GapTimes:
-        speed = slowest_of(target.facts.gpus or 1, self._constants) / slowest_of(
-            self._recorded.facts.gpus or 1, self._constants
-        )
+        speed = pace_ratio(self._recorded, target, self._constants)
         if target.cluster.gpu != self._recorded.cluster.gpu:
             if self._job is None:
                 raise InputError(

@@ -41,9 +41,15 @@ def classes_of(names: list[str]) -> NDArray[np.int64]:
     return table.select(pl.coalesce(*tests, KernelClass.MEMORY.value)).to_series().to_numpy().astype(np.int64)
 
 
+def pace_ratio(recorded: Setup, target: Setup, constants: Constants) -> float:
+    """How much longer compute takes only because the slowest of more GPUs is slower."""
+    then, now = (slowest_of(setup.facts.gpus or 1, setup.facts.zero, constants) for setup in (recorded, target))
+    return now / then
+
+
 def time_ratios(recorded: Setup, target: Setup, constants: Constants) -> Floats:
     """By KernelClass: time on the target over time as recorded."""
-    pace = slowest_of(target.facts.gpus or 1, constants) / slowest_of(recorded.facts.gpus or 1, constants)
+    pace = pace_ratio(recorded, target, constants)
     then, now = recorded.cluster.gpu, target.cluster.gpu
     if then is None or now is None or then == now:
         return np.full(len(KernelClass), pace)

@@ -99,6 +99,7 @@ class LoggedBuilder:
             self._size_bytes * count,
             route.astype(np.int32),
             lane != _MAIN,
+            calls=count,
         )
         workload = Workload(
             graph,

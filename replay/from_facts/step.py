@@ -23,7 +23,7 @@ from commtrace.training.schedule import Pipeline
 
 # More segments per pass would change little: what stays exposed is about one segment's transfer.
 _MAX_SEGMENTS_PER_PASS = 32
-_COMPUTE, _LATENCY, _WIRE, _SIZE, _ON_NETWORK = range(len(Price._fields))
+_COMPUTE, _LATENCY, _WIRE, _SIZE, _CALLS, _ON_NETWORK = range(len(Price._fields))
 
 
 class Fit(NamedTuple):
@@ -63,6 +63,7 @@ class Step:
             size_bytes=cells[:, _SIZE][graph.transfer_cell] * graph.transfer_share,
             route=route_of_cell[graph.transfer_cell],
             movable=graph.movable,
+            calls=cells[:, _CALLS][graph.transfer_cell] * graph.transfer_share,
         )
         duration_s = local_s.ravel()[graph.cell] * graph.share
         return Workload(graph.graph, duration_s, np.zeros(len(duration_s)), transfers, routes, _stages(self.job.layout))
