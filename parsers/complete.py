@@ -1,6 +1,7 @@
 """The last step of reading: the user's word goes over the input's, and what follows from both is derived."""
 
 from commtrace.hardware.catalog import Catalog
+from commtrace.parsers.derive import derive
 from commtrace.runtime.errors import UsageError
 from commtrace.trace.facts import Facts, Origin, spell
 from commtrace.trace.model import Trace
@@ -15,7 +16,7 @@ def complete(trace: Trace, assumed: Facts, catalog: Catalog) -> Trace:
         for name, value in assumed.known().items()
         if name not in agreed and trace.facts.origins.get(name) == Origin.MEASURED
     ]
-    return trace.replace(facts=trace.facts.overlay(assumed.forget(*agreed))).warn(*contradicted)
+    return derive(trace.replace(facts=trace.facts.overlay(assumed.forget(*agreed))).warn(*contradicted))
 
 
 def _in_catalog_names(facts: Facts, catalog: Catalog) -> Facts:

@@ -1,0 +1,11 @@
+"""Logs of Megatron-LM and its descendants: Megatron Core, Megatron-DeepSpeed, GPT-NeoX, NeMo and Megatron Bridge.
+
+They name no collectives. They give the run's facts, steps and timers, from which `parsers.derive` works those out.
+"""
+
+from commtrace.parsers.contract import LogFormat
+from commtrace.parsers.formats.megatron.build import build
+from commtrace.parsers.formats.megatron.runs import run_starts
+from commtrace.parsers.formats.megatron.scan import scan
+
+FORMAT = LogFormat("megatron", scan, build, run_starts)

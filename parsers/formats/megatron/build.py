@@ -1,0 +1,121 @@
+"""From one run's records to its Trace."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from commtrace.parsers.contract import ReadOptions
+from commtrace.parsers.formats.megatron.arguments import Arguments
+from commtrace.parsers.formats.megatron.scan import Record, by_key, number, numbers_of, of_kind
+from commtrace.parsers.formats.megatron.settings import implied_facts, stated_facts, unmodelled
+from commtrace.parsers.formats.megatron.startup import announced_layout, machine, measurements
+from commtrace.parsers.formats.megatron.steps import iterations, steps_of
+from commtrace.parsers.formats.megatron.timers import timers_of
+from commtrace.parsers.sources import Source
+from commtrace.trace.facts import Facts, Origin
+from commtrace.trace.model import Trace
+from commtrace.trace.vocabulary import facts_from_log
+
+_NO_STEPS = "No iteration lines: the last rank prints them, so add the last node's log, or lower --log-interval."
+_NO_TIMERS = "Megatron's --timing-log-level 1 times the gradient reduction, and level 2 the pipeline as well."
+_NO_OVERLAP = "Tensor-parallel traffic has no timer; a PyTorch profiler trace measures it, and the overlap."
+
+
+def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions) -> Trace | None:
+    arguments, lines = Arguments(by_key(records, Record.ARGUMENT)), iterations(records)
+    facts = _facts(records, arguments)
+    steps = steps_of(lines, arguments.count("log_interval"))
+    timers = timers_of(records, facts.pp, barriers=arguments.text("barrier_with_L1_time") != "False")
+    if steps.is_empty() and timers.is_empty() and not (facts.tp or (facts.layers and facts.hidden)):
+        return None
+    batches = steps["batch"].drop_nulls()
+    facts = facts.overlay(
+        facts_from_log(Origin.MEASURED, framework=_framework(records, arguments, lines), global_batch=batches.last())
+    )
+    return Trace.of(
+        facts,
+        steps=steps.drop("batch"),
+        timers=_after_warm_up(timers, steps),
+        warnings=_warnings(arguments, batches),
+        hints=_hints(arguments, facts, steps, timers),
+    )
+
+
+def _facts(records: pl.DataFrame, arguments: Arguments) -> Facts:
+    facts = announced_layout(records).overlay(stated_facts(arguments)).overlay(measurements(records))
+    # A dump is sorted by name, so one that has these was cut at neither end.
+    if facts.hidden and (arguments.has("world_size") or arguments.has("zero_stage")):
+        facts = implied_facts(arguments, facts).overlay(facts)
+    if not (facts.global_batch or arguments.has("micro_batch_size")) and facts.gpus and facts.tp and facts.micro_batch:
+        # Version 1 does not accumulate gradients.
+        facts = facts.overlay(facts_from_log(Origin.DERIVED, global_batch=facts.micro_batch * facts.gpus // facts.tp))
+    return facts.overlay(machine(records, facts.gpus)).overlay(_logged_buckets(records, facts))
+
+
+def _stage_params(records: pl.DataFrame, pp: int) -> pl.DataFrame:
+    """The least count of each `stage`: a line glued to the next one's host name gains digits."""
+    stage = number(pl.col("key"))
+    return (
+        of_kind(records, Record.PARAMS)
+        .select(stage=stage.fill_null(0) if pp == 1 else stage, params=number(pl.col("value")))
+        .filter(pl.col("stage") < pp, pl.col("params") > 0)
+        .group_by("stage")
+        .min()
+        .sort("stage")
+        .cast(pl.Int64)
+    )
+
+
+def _logged_buckets(records: pl.DataFrame, facts: Facts) -> Facts:
+    """Buckets hold whole parameters, so their real mean size is above the setting."""
+    counts, params = set(numbers_of(records, Record.BUCKETS)) - {0}, _stage_params(records, 1)["params"]
+    if not (facts.overlap_dp and facts.pp == 1 and not facts.experts and len(counts) == 1 and len(params)):
+        return Facts()
+    total_bytes = params[0] * (4 if facts.fp32_gradients or facts.precision == "fp32" else 2)
+    return facts_from_log(Origin.DERIVED, bucket_bytes=-(-total_bytes // counts.pop()))
+
+
+def _framework(records: pl.DataFrame, arguments: Arguments, lines: pl.DataFrame) -> str:
+    line = lines["value"][0] if len(lines) else ""
+    if arguments.is_neox or line.startswith("samples/sec"):
+        return "gpt-neox"
+    if len(of_kind(records, Record.BRIDGE)):
+        return "megatron-bridge"
+    if len(of_kind(records, Record.NEMO_STEP, Record.GROUP)):
+        return "nemo"
+    if arguments.uses_deepspeed or (not arguments and ("consumed tokens" in line or "consumed_tokens" in line)):
+        return "megatron-deepspeed"
+    # The line's timestamp came with core 0.6, and Transformer Engine has been the default since.
+    core = arguments.text("transformer_impl") == "transformer_engine" if arguments else line.startswith("[")
+    return "megatron-core" if core else "megatron-lm"
+
+
+def _after_warm_up(timers: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
+    """Early timers hold the start-up, and core 0.16's second block adds the first iteration again."""
+    early = pl.col("step").cast(pl.Int64).is_in(steps.filter("warmup")["step"].implode()).fill_null(False)
+    steady = timers.filter(~early)
+    return timers if steady.is_empty() else steady
+
+
+def _warnings(arguments: Arguments, batches: pl.Series) -> list[str]:
+    warnings = []
+    if features := unmodelled(arguments):
+        warnings.append(
+            f"The run uses {', '.join(features)}, which commtrace does not model; derived collectives and "
+            "predictions are those of a plain decoder of this shape."
+        )
+    if batches.n_unique() > 1:
+        warnings.append(
+            f"The global batch changes from {batches[0]} to {batches[-1]} in this log; the step time and derived "
+            f"collectives are those of a batch of {batches[-1]}."
+        )
+    return warnings
+
+
+def _hints(arguments: Arguments, facts: Facts, steps: pl.DataFrame, timers: pl.DataFrame) -> list[str]:
+    hints = {
+        _NO_STEPS: steps.is_empty(),
+        _NO_TIMERS: timers.is_empty() and not arguments.uses_deepspeed and facts.framework != "nemo",
+        _NO_OVERLAP: (facts.tp or 1) > 1,
+    }
+    return [hint for hint, applies in hints.items() if applies]

@@ -1,0 +1,85 @@
+"""Steps from the iteration lines, each of which gives the mean over one logging interval."""
+
+import polars as pl
+
+from commtrace.parsers.formats.megatron.scan import NUMBER, Record, number, of_kind
+
+# A number counts only if something follows it, so a line that was cut short gives none.
+# elapsed time per iteration (ms): 1250.0 |     elapsed_time_per_iteration_ms=1250.0 |     (ms): 1250.0/1900.0 |
+_MILLISECONDS = rf"per[ _]iteration(?: \(ms\): |_ms=) *({NUMBER})[ /|]"
+# elapsed time per iteration (s): 1.25 | (BigScience)     train_step_timing in s: 1.25 (NeMo, whose line may end there)
+_SECONDS = rf"(?:per iteration \(s\): |train_step_timing(?: in s)?(?:: |=)) *({NUMBER})(?:[ ,|\]]|$)"
+# global batch size:   256 |     global_batch_size: 256 |
+_BATCH = r"global[ _]batch[ _]size[:=] *([0-9]+) ?\|"
+# [2025-01-01 10:00:00.123456] iteration: core 0.16 added the microseconds.
+_CORE_0_16 = r"^\[[^\]]*\.[0-9]+\]"
+# About four months. Anything longer is a torn line, and could overflow a count of nanoseconds.
+_LONGEST_STEP_S = 1e7
+
+
+def iterations(records: pl.DataFrame) -> pl.DataFrame:
+    """The timed lines in the order printed, with `step`, `duration_s`, `batch` and `cumulative`."""
+    line = pl.col("value")
+    duration_s = (number(line.str.extract(_MILLISECONDS)) / 1e3).fill_null(number(line.str.extract(_SECONDS)))
+    return (
+        of_kind(records, Record.ITERATION, Record.NEMO_STEP)
+        .with_columns(
+            step=number(pl.col("key")).cast(pl.Int64),
+            duration_s=duration_s,
+            batch=number(line.str.extract(_BATCH)).cast(pl.Int64),
+            cumulative=line.str.contains(_CORE_0_16),
+        )
+        .filter(pl.col("step").is_not_null(), pl.col("duration_s").is_between(0, _LONGEST_STEP_S, closed="right"))
+    )
+
+
+def steps_of(lines: pl.DataFrame, log_interval: int | None) -> pl.DataFrame:
+    """The Trace's steps, and the `batch` of each. Several ranks, or a redrawn bar, may repeat a line."""
+    lines = lines.unique("step", keep="last").sort("step")
+    gaps = pl.col("step").diff()
+    lines = lines.with_columns(steps=gaps.fill_null(_first_interval(lines, log_interval)))
+    if log_interval:  # A longer gap means that lines are missing.
+        lines = lines.with_columns(pl.col("steps").clip(upper_bound=log_interval))
+    return lines.with_columns(duration_s=_own_duration_s()).select(
+        "step",
+        "steps",
+        "batch",
+        duration_ns=(pl.col("duration_s") * 1e9).round(),
+        warmup=_warming_up() | _ramping_up(),
+    )
+
+
+def _first_interval(lines: pl.DataFrame, log_interval: int | None) -> int:
+    if lines.is_empty():
+        return 1
+    first, *later = lines["step"].head(2).to_list()
+    interval = log_interval or (later[0] - first if later else 1)
+    # Core 0.16 also logs the first iteration, wherever in the interval it falls.
+    return interval if first >= interval and first % interval == 0 else 1
+
+
+def _second_line_repeats_first() -> pl.Expr:
+    """Core 0.16 does not reset its timers after the line for a run's first iteration."""
+    return (pl.int_range(pl.len()) == 1) & pl.col("cumulative") & (pl.col("steps").first() == 1)
+
+
+def _own_duration_s() -> pl.Expr:
+    mean_s, steps = pl.col("duration_s"), pl.col("steps")
+    own_s = (mean_s * (steps + 1) - mean_s.first()) / steps
+    # A log that begins in mid-run has no such line. The first iteration of a run is always the slower.
+    return pl.when(_second_line_repeats_first(), own_s > 0, own_s < mean_s).then(own_s).otherwise(mean_s)
+
+
+def _warming_up() -> pl.Expr:
+    """The first line, and the second iteration too if there is more to go by: allocators are still growing."""
+    row = pl.int_range(pl.len())
+    early = _second_line_repeats_first() | (pl.col("steps").cum_sum() <= 2)
+    return (row == 0) | (early & (pl.len() > 2))
+
+
+def _ramping_up() -> pl.Expr:
+    """Lines with another batch than the last line's, and one whose interval may have begun with the smaller."""
+    batch = pl.col("batch").forward_fill()
+    other = (batch != batch.last()).fill_null(False)
+    mixed = other.shift(1, fill_value=False) & (pl.col("steps") > 1) & (pl.int_range(pl.len()) < pl.len() - 1)
+    return other | mixed
