@@ -1,13 +1,16 @@
 """Several Traces of one run into one."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 
 import polars as pl
 
+from commtrace.parsers.roles import with_roles
+from commtrace.parsers.views import counted_once
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
-from commtrace.trace.schema import TABLES
+from commtrace.trace.schema import TABLES, Kind, Timing
 
 _TRUST = {Origin.ASSUMED: 0, Origin.DERIVED: 1, Origin.MEASURED: 2}
 
@@ -22,21 +25,19 @@ def merge_facts(first: Facts, second: Facts) -> Facts:
 
 def concatenate(traces: Sequence[Trace]) -> Trace:
     """All rows of all `traces`, with their groups and calls renumbered to stay apart."""
+    return _stacked(_numbered_apart(traces))
+
+
+def _numbered_apart(traces: Sequence[Trace]) -> list[Trace]:
     shifted, groups, calls = [], 0, 0
     for trace in traces:
         events = trace.events.with_columns(pl.col("group") + groups, pl.col("call") + calls)
         shifted.append(
-            trace.tables() | {"events": events, "groups": trace.groups.with_columns(pl.col("group") + groups)}
+            dataclasses.replace(trace, events=events, groups=trace.groups.with_columns(pl.col("group") + groups))
         )
         groups += _ids_used(trace.groups["group"])
         calls += _ids_used(trace.events["call"])
-    return Trace.of(
-        functools.reduce(merge_facts, (trace.facts for trace in traces)),
-        warnings=[text for trace in traces for text in trace.warnings],
-        hints=[text for trace in traces for text in trace.hints],
-        inputs=[file for trace in traces for file in trace.inputs],
-        **{name: pl.concat([tables[name] for tables in shifted]) for name in TABLES},
-    )
+    return shifted
 
 
 def _ids_used(ids: pl.Series) -> int:
@@ -44,9 +45,62 @@ def _ids_used(ids: pl.Series) -> int:
     return largest + 1 if isinstance(largest, int) else 0
 
 
+def _stacked(traces: Sequence[Trace]) -> Trace:
+    return Trace.of(
+        functools.reduce(merge_facts, (trace.facts for trace in traces)),
+        warnings=[text for trace in traces for text in trace.warnings],
+        hints=[text for trace in traces for text in trace.hints],
+        inputs=[file for trace in traces for file in trace.inputs],
+        **{name: pl.concat([getattr(trace, name) for trace in traces]) for name in TABLES},
+    )
+
+
 def merge(traces: Sequence[Trace]) -> Trace:
-    """One Trace from several formats' views of a run. The steps are those of the view with the most."""
-    finest = max(traces, key=lambda trace: trace.steps["step"].n_unique())
-    whole = concatenate(traces)
-    ranks = whole.ranks.group_by("rank", maintain_order=True).agg(pl.all().drop_nulls().first())
-    return whole.replace(steps=finest.steps, ranks=ranks)
+    """One Trace from several formats' views of a run, in which no call counts twice."""
+    views = _numbered_apart(traces)
+    if len(sizes := _measured_sizes(views)) > 1:
+        whole = _stacked(views).warn(
+            f"The inputs show {' and '.join(map(str, sizes))} GPUs, so they seem to be of different runs, and their "
+            "figures are mixed. Read each run on its own, or use `commtrace compare`."
+        )
+    else:
+        views = counted_once(views)
+        whole = _stacked(views)
+        if sum(not view.groups.is_empty() or bool(view.facts.known()) for view in views) > 1:
+            whole = _with_members(with_roles(whole, whole.facts))
+    ranks = whole.ranks.group_by("rank", maintain_order=True).agg(
+        pl.exclude("recorded").drop_nulls().first(), pl.col("recorded").max()
+    )
+    return whole.replace(steps=max(views, key=_step_merit).steps, ranks=ranks)
+
+
+def _measured_sizes(views: Sequence[Trace]) -> list[int]:
+    """Benchmarks are run at many sizes on purpose."""
+    measured = (view for view in views if view.facts.origins.get("gpus") == Origin.MEASURED)
+    return sorted({view.facts.gpus or 0 for view in measured if not (view.events["timing"] == Timing.BENCHMARK).any()})
+
+
+def _step_merit(view: Trace) -> tuple[bool, int]:
+    """A profiler's events cover only its own few steps, and are counted against those. Else the most steps win."""
+    steps = view.steps["step"].n_unique()
+    return steps > 0 and bool((view.events["kind"] == Kind.COMPUTE).any()), steps
+
+
+def _with_members(trace: Trace) -> Trace:
+    """A group known only by its size has the members of the one such group that its rank is known to be in."""
+    vague = trace.groups.filter(pl.col("ranks").is_null()).select("group", "size")
+    known = trace.groups.filter(pl.col("ranks").is_not_null(), pl.col("origin") == Origin.MEASURED)
+    if vague.is_empty() or known.is_empty():
+        return trace
+    homes = known.select("size", members="ranks").unique().with_columns(rank="members").explode("rank")
+    found = (
+        trace.events.select("group", "rank")
+        .unique()
+        .join(vague, on="group")
+        .join(homes, on=["size", "rank"])
+        .group_by("group")
+        .agg(pl.col("members").first(), choices=pl.col("members").n_unique())
+        .filter(pl.col("choices") == 1)
+    )
+    groups = trace.groups.join(found, on="group", how="left", maintain_order="left")
+    return trace.replace(groups=groups.with_columns(ranks=pl.coalesce("ranks", "members")).drop("members", "choices"))

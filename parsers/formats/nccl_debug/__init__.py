@@ -1,0 +1,7 @@
+"""What NCCL and RCCL print under NCCL_DEBUG=INFO: communicators, calls, tuning choices and transports."""
+
+from commtrace.parsers.contract import LogFormat
+from commtrace.parsers.formats.nccl_debug.build import build
+from commtrace.parsers.formats.nccl_debug.records import scan
+
+FORMAT = LogFormat("NCCL_DEBUG", scan, build)

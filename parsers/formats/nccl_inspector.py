@@ -1,0 +1,136 @@
+"""The JSON lines of NCCL's Inspector plug-in (from 2.28.3): timed calls, but only a sample of them."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from commtrace.parsers.contract import LogFormat, ReadOptions
+from commtrace.parsers.formats.nccl_debug.communicators import Communicator, communicators, groups_table
+from commtrace.parsers.formats.nccl_debug.members import Gpu, Member, Numbering, check_size, numbering
+from commtrace.parsers.matching import SHARDED, op_column
+from commtrace.parsers.roles import with_roles
+from commtrace.parsers.sources import Source
+from commtrace.trace.facts import Facts, Origin
+from commtrace.trace.model import Trace
+from commtrace.trace.schema import Timing
+
+# {"header":{"id":"0x77","rank":1,"n_ranks":8,"nnodes":1},"metadata":{"hostname":"n1","pid":100},"coll_perf":{"coll":
+# "AllGather","coll_sn":41,"coll_msg_size_bytes":2097152,"coll_exec_time_us":200,"coll_timing_source":"kernel_gpu"}}
+# Sends and receives have the same under "p2p_perf". Fields are picked out singly, so a torn line spoils only itself.
+_RECORD = r'"(?:coll|p2p)_perf"\s*:'
+_TEXTS = {"id": "id", "host": "hostname", "name": "(?:coll|p2p)", "clock": "(?:coll|p2p)_timing_source"}
+_NUMBERS = {
+    "local_rank": "rank",
+    "size": "n_ranks",
+    "nodes": "nnodes",
+    "pid": "pid",
+    "number": "(?:coll|p2p)_sn",
+    "local_peer": "p2p_peer",
+    "counted_bytes": "(?:coll|p2p)_msg_size_bytes",
+    "time_us": "(?:coll|p2p)_exec_time_us",
+}
+_NEEDED = ["id", "name", "local_rank", "size", "number", "counted_bytes", "time_us"]
+_SEAT = ["id", "size", "local_rank"]
+
+
+def _scan(lines: pl.DataFrame) -> pl.DataFrame:
+    text = pl.col("text")
+    if (lines := lines.filter(text.str.contains(_RECORD))).is_empty():
+        return lines
+    records = lines.select(
+        "file",
+        "line",
+        **{name: text.str.extract(rf'"{key}"\s*:\s*"([^"]*)"') for name, key in _TEXTS.items()},
+        **{
+            name: text.str.extract(rf'"{key}"\s*:\s*([0-9]{{1,12}})(?:\.[0-9]*)?\s*[,}}]').cast(pl.Int64)
+            for name, key in _NUMBERS.items()
+        },
+    )
+    return records.drop_nulls(_NEEDED).filter(pl.col("local_rank") < pl.col("size"))
+
+
+def _build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions) -> Trace:
+    # The latest call is written again at every dump until another one finishes.
+    records = records.unique([*_SEAT, "name", "number", "local_peer"], keep="first", maintain_order=True)
+    members = _members(records)
+    numbers = numbering(members, [])
+    groups = communicators(members, numbers)
+    facts = _facts(records, numbers)
+    hosts = [{"rank": rank, "host": gpu.host or None, "recorded": True} for gpu, rank in numbers.ranks.items()]
+    trace = Trace.of(
+        facts,
+        events=_events(records, groups, numbers),
+        groups=groups_table(groups, numbers),
+        ranks=pl.DataFrame(hosts, infer_schema_length=None).sort("rank"),
+        warnings=_warnings(records, numbers),
+    )
+    return with_roles(trace, facts.overlay(options.assumed))
+
+
+def _members(records: pl.DataFrame) -> list[Member]:
+    """A process that drives several GPUs has several ranks in one communicator."""
+    seats = records.unique(_SEAT, keep="first", maintain_order=True).with_columns(
+        pl.col("host").fill_null(""), pid=pl.coalesce("pid", "file")
+    )
+    seats = seats.with_columns(dev=pl.col("local_rank").rank("dense").over("host", "pid", "id") - 1)
+    check_size(seats.select(pl.col("size").max()).item())
+    return [
+        Member(Gpu(host, dev, pid, process=pid), label, since=0, size=size, local_rank=local_rank, label=label)
+        for label, size, local_rank, host, dev, pid in seats.select(*_SEAT, "host", "dev", "pid").iter_rows()
+    ]
+
+
+def _facts(records: pl.DataFrame, numbers: Numbering) -> Facts:
+    gpus = numbers.world_size or 1
+    nodes = records.select(pl.col("nodes").filter(pl.col("size") == gpus).max()).item()
+    facts = Facts().learn(Origin.MEASURED, backend="nccl")
+    facts = facts.learn(Origin.DERIVED, gpus_per_node=gpus // nodes if nodes and gpus % nodes == 0 else None)
+    return facts.learn(Origin.MEASURED if numbers.whole else Origin.DERIVED, gpus=gpus)
+
+
+def _events(records: pl.DataFrame, groups: Sequence[Communicator], numbers: Numbering) -> pl.DataFrame:
+    rows = [
+        (member.label, member.size, member.local_rank, numbers.ranks[member.gpu], group)
+        for group, communicator in enumerate(groups)
+        for member in communicator.members
+    ]
+    seats = pl.DataFrame(rows, schema=[*_SEAT, "rank", "group"], orient="row")
+    peers = seats.select("group", local_peer="local_rank", peer="rank")
+    # The numbers may count each operation apart, and have gaps, so they match calls but are no `sequence`.
+    call = pl.int_range(pl.len()).alias("call")
+    return (
+        records.join(seats, on=_SEAT, maintain_order="left")
+        .join(peers, on=["group", "local_peer"], how="left", maintain_order="left")
+        .with_columns(call, op=op_column(records["name"]))
+        .select(
+            "rank",
+            "op",
+            "name",
+            "group",
+            "peer",
+            call=pl.when(pl.col("local_peer").is_null()).then(pl.col("call").min().over("group", "name", "number")),
+            size_bytes=pl.col("counted_bytes") * pl.when(pl.col("op").is_in(SHARDED)).then("size").otherwise(1),
+            duration_ns=pl.when(pl.col("time_us") > 0).then(pl.col("time_us") * 1000),
+            timing=pl.when(pl.col("clock") == "collective_cpu")
+            .then(pl.lit(Timing.ENQUEUE.value))
+            .otherwise(pl.lit(Timing.CALL.value)),
+        )
+    )
+
+
+def _warnings(records: pl.DataFrame, numbers: Numbering) -> Iterator[str]:
+    collectives = records.filter(pl.col("local_peer").is_null())
+    span = pl.col("number").max() - pl.col("number").min() + 1
+    expected = int(collectives.group_by(*_SEAT, "name").agg(span)["number"].sum())
+    if not collectives.select(*_SEAT, "number").is_duplicated().any():  # Then one count may run over all operations.
+        expected = min(expected, int(collectives.group_by(_SEAT).agg(span)["number"].sum()))
+    if missing := expected - collectives.height:
+        yield (
+            f"NCCL Inspector dropped records: {missing:,} of {expected:,} sequence numbers are missing, so counts "
+            "and totals are too low. Shorten NCCL_INSPECTOR_DUMP_THREAD_INTERVAL_MICROSECONDS."
+        )
+    if numbers.guessed:
+        yield "NCCL Inspector gives no global ranks, so the GPUs are numbered by host and process."
+
+
+FORMAT = LogFormat("NCCL Inspector", _scan, _build)
