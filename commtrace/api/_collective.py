@@ -9,10 +9,11 @@ from commtrace.hardware.cluster import Cluster, Link, cluster_of
 from commtrace.hardware.cluster_file import ClusterFile, read_cluster_file
 from commtrace.replay.collectives import Placement, collective_cost, fastest_s, placement_alone
 from commtrace.replay.collectives.caveats import caveats_of
+from commtrace.replay.collectives.paths import SMALLEST_NIC_GBPS
 from commtrace.replay.what_if import target_facts
 from commtrace.runtime.errors import UsageError, unknown_name
 from commtrace.runtime.units import parse_size_bytes
-from commtrace.trace.facts import HARDWARE_FACTS, Facts, describe
+from commtrace.trace.facts import HARDWARE_FACTS, Facts, Origin, describe
 from commtrace.trace.operations import Op, bus_factor, op_from_name
 from commtrace.trace.vocabulary import facts_from
 
@@ -97,8 +98,11 @@ def _target(described: ClusterFile, given: Facts, catalog: Catalog) -> tuple[Fac
     facts = target_facts(own, given, catalog)
     if facts.gpu is None and facts.backend != "gloo" and not described.calibration:
         raise UsageError("name the hardware: add --gpu (as in --gpu h100 --gpus 16), --cluster FILE or --backend gloo")
-    same = all(getattr(facts, name) == value for name, value in own.forget("gpus").known().items())
-    return facts, cluster_of(facts, catalog, described.calibration if same else None)
+    if facts.node_gbps and own.gpus_per_node and facts.gpus_per_node and not given.node_gbps:
+        # Fewer GPUs of each node reach fewer of its NICs.
+        rate = facts.node_gbps * min(1, facts.gpus_per_node / own.gpus_per_node)
+        facts = facts.learn(Origin.DERIVED, node_gbps=max(rate, min(facts.node_gbps, SMALLEST_NIC_GBPS)))
+    return facts, cluster_of(facts, catalog, described.calibration_for(facts, catalog))
 
 
 def _time_of(cluster: Cluster, op: Op, size_bytes: int, placement: Placement) -> CollectiveTime:

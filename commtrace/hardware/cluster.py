@@ -8,7 +8,8 @@ import msgspec
 
 from commtrace.hardware.catalog import Catalog, Gpu
 from commtrace.runtime.units import BYTES_PER_S_PER_GBPS
-from commtrace.trace.facts import Backend, Facts, ScaleUp
+from commtrace.trace.facts import Backend, Count, Facts, ScaleUp
+from commtrace.trace.operations import Op
 
 _DEFAULT_GPUS_PER_NODE = 8
 _DEFAULT_NODES_PER_RACK = 16
@@ -19,6 +20,16 @@ Factor = Annotated[float, msgspec.Meta(ge=1e-4, le=1e4)]
 class Link(StrEnum):
     SCALE_UP = "scale-up"
     NETWORK = "network"
+
+
+class Correction(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Further factors for one measured operation on one size of group, which say nothing of the others."""
+
+    op: Op
+    ranks: Count
+    nodes: Count
+    latency: Factor
+    bandwidth: Factor
 
 
 class Calibration(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -36,6 +47,7 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     network_tree_bandwidth: Factor = 1.0
     network_ring_latency: Factor = 1.0
     network_ring_overlap: Factor = 1.0  # Above 1, more of a ring's latency hides behind its bytes.
+    measured: tuple[Correction, ...] = ()
 
 
 class Cluster(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):

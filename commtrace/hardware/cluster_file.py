@@ -3,19 +3,29 @@
 from pathlib import Path
 
 import msgspec
+import tomli_w
 
-from commtrace.hardware.cluster import Calibration
+from commtrace.hardware.catalog import Catalog
+from commtrace.hardware.cluster import Calibration, cluster_of
 from commtrace.runtime.errors import InputError, UsageError, unknown_name
-from commtrace.runtime.files import read_toml
+from commtrace.runtime.files import read_toml, write_text
 from commtrace.trace.facts import HARDWARE_FACTS, Facts
 from commtrace.trace.vocabulary import facts_from
 
 FORMAT_VERSION = 1
+# A calibration is a set of factors on what these facts imply. It carries over to any count, rate or rack.
+_KIND_FACTS = ("gpu", "scale_up", "fabric", "backend")
 
 
 class ClusterFile(msgspec.Struct, frozen=True):
     facts: Facts = Facts()
     calibration: Calibration | None = None
+
+    def calibration_for(self, facts: Facts, catalog: Catalog) -> Calibration | None:
+        """The calibration, if `facts` describe the kind of hardware on which it was measured."""
+        own, other = cluster_of(self.facts, catalog), cluster_of(facts, catalog)
+        stated = (name for name in _KIND_FACTS if name == "gpu" or getattr(self.facts, name))
+        return self.calibration if all(getattr(own, name) == getattr(other, name) for name in stated) else None
 
 
 def read_cluster_file(path: Path) -> ClusterFile:
@@ -30,3 +40,11 @@ def read_cluster_file(path: Path) -> ClusterFile:
     except (UsageError, msgspec.ValidationError) as error:
         raise InputError(f"{path}: {error}") from error
     return ClusterFile(facts, calibration)
+
+
+def write_cluster_file(path: Path, cluster: ClusterFile, remark: str) -> None:
+    """`remark` is one line, for the comment at its top."""
+    document = {"version": FORMAT_VERSION, **cluster.facts.known()}
+    if cluster.calibration is not None:
+        document["calibration"] = msgspec.to_builtins(cluster.calibration)
+    write_text(path, f"# {remark}\n{tomli_w.dumps(document)}")

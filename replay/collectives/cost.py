@@ -48,6 +48,9 @@ def options_of(cluster: Cluster, op: Op, placement: Placement, tuning: Tuning) -
         return tuple(option._replace(s_per_byte=0.0) for option in options)
     floor = fastest_s(cluster, op, 1.0, placement)
     options = backend_options(cluster, op, placement, tuning)
+    for found in cluster.calibration.measured if cluster.calibration else ():
+        if (found.op, found.ranks, found.nodes) == (op, placement.ranks, placement.nodes):
+            options = [option.scaled(found.latency, found.bandwidth) for option in options]
     return tuple(option if option.s_per_byte >= floor else option._replace(s_per_byte=floor) for option in options)
 
 

@@ -16,6 +16,9 @@ class Option(NamedTuple):
     def time_s(self, size_bytes: float) -> float:
         return blend(self.latency_s, size_bytes * self.s_per_byte, self.overlap)
 
+    def scaled(self, latency: float, bandwidth: float) -> "Option":
+        return self._replace(latency_s=self.latency_s * latency, s_per_byte=self.s_per_byte / bandwidth)
+
 
 def blend(first: float, second: float, p: float) -> float:
     """The p-norm of two times, which grows with each and is never less than either.

@@ -17,7 +17,7 @@ _GPUS_PER_SOCKET, _TWO_SOCKET_SHARE = 4, 0.40 / 0.65
 # A V100 of the hybrid cube-mesh has four neighbours, and NVIDIA's later boards without a switch hold four GPUs.
 _VOLTA_NEIGHBOURS, _BOARD_NEIGHBOURS = 4, 3
 # The facts give no NIC count. A node with less than this per GPU is taken to have fewer NICs than GPUs.
-_SMALLEST_NIC_BYTES_PER_S = 100 * BYTES_PER_S_PER_GBPS
+SMALLEST_NIC_GBPS = 100
 
 
 class Paths(NamedTuple):
@@ -42,7 +42,7 @@ def paths_of(cluster: Cluster, placement: Placement, tuning: Tuning) -> Paths:
     share = per_gpu * cluster.domain_gpus * placement.nic_share
     nics = min(share, inlet * placement.ranks_per_node)
     rails = min(nics, max(node, per_gpu * tuning.shared.rack_nics))
-    nic = min(nics, inlet, max(per_gpu, min(node, _SMALLEST_NIC_BYTES_PER_S)))
+    nic = min(nics, inlet, max(per_gpu, min(node, SMALLEST_NIC_GBPS * BYTES_PER_S_PER_GBPS)))
     uplink = share * placement.nodes / placement.racks / cluster.oversubscription
     sheet = cluster.scale_up_bytes_per_s or _PLAIN_BYTES_PER_S[cluster.scale_up]
     local_share, peer_share = _local_shares(cluster, placement.ranks_per_node)
