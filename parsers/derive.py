@@ -140,7 +140,10 @@ def _with_collectives(trace: Trace, recorded: pl.DataFrame) -> Trace:
 
 def _logged_params(trace: Trace, job: Job) -> dict[int, int]:
     """By stage. ZeRO-3 counts only its shard, and a count does not hold for a layout that the user put in its place."""
-    return {}
+    shaping = ("layers", "hidden", "tp", "pp", "vpp", "ep", "etp", "experts")
+    if job.zero == 3 or any(trace.facts.origins.get(name) == Origin.ASSUMED for name in shaping):
+        return {}
+    return dict(trace.ranks.select("stage", "params").drop_nulls().filter(pl.col("stage") < job.layout.pp).rows())
 
 
 def _params(job: Job, stage: int, logged: int | None) -> Params:

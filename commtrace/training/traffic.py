@@ -49,9 +49,15 @@ def _tensor_calls(job: Job, backward: bool) -> list[Calls]:
 
 
 def _context_calls(job: Job, backward: bool) -> list[Calls]:
-    """Transformer Engine's ring: keys and values go round, and on the way back their gradients with them."""
+    """Transformer Engine's three ways. In its ring keys and values go round, and back with their gradients."""
     cp = job.layout.cp
     size = job.tokens * job.model.kv_width / job.layout.tp * job.element_bytes
+    if job.cp_comm == "all_gather":
+        whole = size / 2 * cp
+        return _calls(job, Role.CP, (Op.ALL_GATHER, whole, 2), (Op.REDUCE_SCATTER, whole, 2 * backward))
+    if job.cp_comm == "a2a":
+        queries = size * job.model.query_width / job.model.kv_width  # The output is as large.
+        return _calls(job, Role.CP, (Op.ALL_TO_ALL, queries, 2), (Op.ALL_TO_ALL, size / 2, 2))
     if backward:
         return _calls(job, Role.CP, (Op.SEND_RECV, size, 2), (Op.SEND_RECV, 2 * size, cp - 2))
     return _calls(job, Role.CP, (Op.SEND_RECV, size, cp - 1))
@@ -61,6 +67,10 @@ def _expert_calls(job: Job) -> list[Calls]:
     """Dispatch and combine, with tokens spread evenly over the experts."""
     if job.model.experts == 1:
         return []
+    if job.token_dispatcher == "allgather":  # Every rank gets every token, and keeps those of its experts.
+        axis, role = Axis(job.layout.etp * job.layout.ep, 1), Role.EP if job.layout.ep > 1 else Role.TP
+        whole = activation_bytes(job) / job.sequence_split * axis.size
+        return _calls(job, role, (Op.ALL_GATHER, whole, 1), (Op.REDUCE_SCATTER, whole, 1), axis=axis)
     size, etp = job.model.top_k * activation_bytes(job) / job.sequence_split, job.layout.etp
     inside = (Op.ALL_GATHER, size * etp, 1), (Op.REDUCE_SCATTER, size * etp, 1)
     return _calls(job, Role.EP, (Op.ALL_TO_ALL, size, 2)) + _calls(job, Role.TP, *inside, axis=Axis(etp, 1))
@@ -92,12 +102,14 @@ def pass_calls(job: Job, chunk: int, backward: bool) -> list[Calls]:
         calls += embedding_calls(job, backward)
     if chunk == job.chunks - 1:
         calls += output_calls(job, backward)
+    if job.scatter_gather and not job.sequence_parallel and chunk != (job.chunks - 1 if backward else 0):
+        calls += _calls(job, Role.TP, (Op.ALL_GATHER, activation_bytes(job), 1))  # The slices just received.
     return calls
 
 
 def pipeline_bytes(job: Job) -> int:
     """One transfer between neighbouring chunks."""
-    return round(activation_bytes(job) / job.sequence_split)
+    return round(activation_bytes(job) / (job.layout.tp if job.scatter_gather else job.sequence_split))
 
 
 def _bucketed(job: Job, op: Op, params: Params, element_bytes: int, buckets: float, shards: int = 0) -> list[Calls]:

@@ -27,11 +27,11 @@ _SPELLINGS = {
 _OTHERS = """
     DDP_impl activation attention_backend attention_config barrier_with_L1_time checkpoint_activations cp_comm_type
     data_parallel_sharding_strategy ddp_bucket_size decoder_first_pipeline_num_layers decoder_last_pipeline_num_layers
-    decoder_num_layers deepspeed distributed_backend ds_pipeline_enabled enable_expert_tensor_parallelism
+    decoder_num_layers deepspeed distributed_backend enable_expert_tensor_parallelism
     expert_tensor_parallel_size ffn_hidden_size fp8 fp8_e4m3 fp8_hybrid group_query_attention gtp_weight_remat_size
     hidden_size intermediate_size kv_channels log_interval make_vocab_size_divisible_by mlp_type moe_ffn_hidden_size
     moe_shared_expert_intermediate_size moe_token_dispatcher_type mtp_num_layers multi_latent_attention
-    num_attention_heads num_distributed_optimizer_instances num_query_groups overlap_grad_reduce overlap_p2p_comm
+    num_attention_heads num_distributed_optimizer_instances num_query_groups overlap_grad_reduce
     overlap_param_gather padded_vocab_size pipeline_model_parallel_layout quick_geglu recompute_granularity
     recompute_method recompute_num_layers remote_device scatter_gather_tensors_in_pipeline seq_length sequence_parallel
     swiglu tp_comm_overlap transformer_impl use_distributed_optimizer use_flash_attn use_flash_attn_builder

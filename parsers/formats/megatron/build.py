@@ -12,13 +12,20 @@ from commtrace.parsers.formats.megatron.startup import announced_layout, machine
 from commtrace.parsers.formats.megatron.steps import iterations, steps_of
 from commtrace.parsers.formats.megatron.timers import timers_of
 from commtrace.parsers.sources import Source
+from commtrace.runtime.errors import InputError
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
+from commtrace.trace.operations import Role
 from commtrace.trace.vocabulary import facts_from_log
+from commtrace.training.layout import layout_of
 
 _NO_STEPS = "No iteration lines: the last rank prints them, so add the last node's log, or lower --log-interval."
 _NO_TIMERS = "Megatron's --timing-log-level 1 times the gradient reduction, and level 2 the pipeline as well."
-_NO_OVERLAP = "Tensor-parallel traffic has no timer; a PyTorch profiler trace measures it, and the overlap."
+_DEEPSPEED = (
+    "DeepSpeed carries out its data-parallel traffic in buckets, and ZeRO-1 and 2 reduce by all_reduce or reduce; "
+    "its comms_logger shows those calls and their times."
+)
+_NO_TP_TIMER = "Tensor-parallel traffic has no timer; a PyTorch profiler trace measures it, and the overlap."
 
 
 def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions) -> Trace | None:
@@ -35,6 +42,7 @@ def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions
     return Trace.of(
         facts,
         steps=steps.drop("batch"),
+        ranks=_ranks(records, facts),
         timers=_after_warm_up(timers, steps),
         warnings=_warnings(arguments, batches),
         hints=_hints(arguments, facts, steps, timers),
@@ -64,6 +72,15 @@ def _stage_params(records: pl.DataFrame, pp: int) -> pl.DataFrame:
         .sort("stage")
         .cast(pl.Int64)
     )
+
+
+def _ranks(records: pl.DataFrame, facts: Facts) -> pl.DataFrame | None:
+    """The first rank of each stage that printed its parameter count."""
+    try:
+        stride = layout_of(facts).axis(Role.PP).stride
+    except InputError:
+        return None
+    return _stage_params(records, facts.pp).with_columns(rank=pl.col("stage") * stride) if facts.pp else None
 
 
 def _logged_buckets(records: pl.DataFrame, facts: Facts) -> Facts:
@@ -116,6 +133,7 @@ def _hints(arguments: Arguments, facts: Facts, steps: pl.DataFrame, timers: pl.D
     hints = {
         _NO_STEPS: steps.is_empty(),
         _NO_TIMERS: timers.is_empty() and not arguments.uses_deepspeed and facts.framework != "nemo",
-        _NO_OVERLAP: (facts.tp or 1) > 1,
+        _DEEPSPEED: arguments.uses_deepspeed and (facts.gpus or 1) > (facts.tp or 1) * (facts.pp or 1),
+        _NO_TP_TIMER: (facts.tp or 1) > 1,
     }
     return [hint for hint, applies in hints.items() if applies]

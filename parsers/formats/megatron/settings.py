@@ -34,6 +34,7 @@ def implied_facts(arguments: Arguments, facts: Facts) -> Facts:
         "ffn": 4 * facts.hidden if facts.hidden and not gated else None,
         "vocab": _padded_vocab(arguments, facts),
         "flash_attention": _fuses_attention(arguments) and facts.precision != "fp32",
+        "scatter_gather": _scatters_between_stages(arguments) if (facts.pp or 1) > 1 else None,
     }
     gradient_bytes = 4 if facts.fp32_gradients or facts.precision == "fp32" else 2
     if arguments.uses_deepspeed:
@@ -85,6 +86,7 @@ def _experts(arguments: Arguments) -> Values:
         "top_k": arguments.count("moe_router_topk"),
         "ffn": arguments.count("moe_ffn_hidden_size") or arguments.count("ffn_hidden_size"),
         "etp": 1 if whole_experts else arguments.count("expert_tensor_parallel_size"),
+        "token_dispatcher": (arguments.text("moe_token_dispatcher_type") or "").removesuffix("_seq"),
     }
 
 
@@ -96,12 +98,23 @@ def _layout(arguments: Arguments) -> Values:
         "pp": 1 if pp == 0 else pp,  # GPT-NeoX: no pipeline engine.
         "vpp": arguments.count("virtual_pipeline_model_parallel_size"),
         "cp": arguments.count("context_parallel_size"),
+        "cp_comm": _cp_comm(arguments),
         "ep": arguments.count("expert_model_parallel_size"),
         "rank_order": None if swapped is None else "tp-cp-ep-pp-dp" if swapped else "tp-cp-ep-dp-pp",
         "sequence_parallel": _flag(arguments, "sequence_parallel"),
         "micro_batch": arguments.count("micro_batch_size"),
         "global_batch": arguments.count("global_batch_size"),
     }
+
+
+def _cp_comm(arguments: Arguments) -> str | None:
+    """One value, or a list with one for each layer. DeepSpeed's sequence parallelism is Ulysses' all-to-all."""
+    if (arguments.count("context_parallel_size") or 1) == 1:
+        return None
+    if arguments.has("ds_sequence_parallel_size"):
+        return "a2a"
+    kinds = set(re.findall(r"[\w+]+", (arguments.text("cp_comm_type") or "").replace("allgather", "all_gather")))
+    return kinds.pop() if len(kinds) == 1 else None
 
 
 def _execution(arguments: Arguments) -> Values:
@@ -165,6 +178,13 @@ def _fuses_attention(arguments: Arguments) -> bool:
     return arguments.text("transformer_impl") == "transformer_engine" and backend not in ("unfused", "local")
 
 
+def _scatters_between_stages(arguments: Arguments) -> bool:
+    """DeepSpeed's pipeline engine always does. Megatron ignores its flag from 23.04, the release that added SwiGLU."""
+    return arguments.uses_deepspeed or (
+        arguments.on("scatter_gather_tensors_in_pipeline") and not arguments.has("swiglu")
+    )
+
+
 def _padded_vocab(arguments: Arguments, facts: Facts) -> int | None:
     vocab, multiple = arguments.count("vocab_size"), (arguments.count("make_vocab_size_divisible_by") or 1)
     multiple *= facts.tp or 1
@@ -183,6 +203,7 @@ def unmodelled(arguments: Arguments) -> list[str]:
         "shared experts": has_experts and arguments.count("moe_shared_expert_intermediate_size"),
         "dense layers between MoE layers": has_experts and arguments.text("moe_layer_freq") not in (None, "1"),
         "a custom split of layers over stages": any(map(arguments.text, uneven)),
+        "hierarchical context parallelism": "+" in (arguments.text("cp_comm_type") or ""),
         "several optimizer instances": (arguments.count("num_distributed_optimizer_instances") or 1) > 1,
         "a weight rematerialisation axis": (arguments.count("gtp_weight_remat_size") or 1) > 1,
     }
