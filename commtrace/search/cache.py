@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -50,7 +50,7 @@ class Cache:
 class _Entry(msgspec.Struct):
     time: float | str | msgspec.UnsetType | None = msgspec.UNSET
     fitness: float | msgspec.UnsetType | None = msgspec.UNSET
-    times: list[float] | None = None
+    times: list[Annotated[float, msgspec.Meta(ge=0)]] | None = None
 
 
 class _Document(msgspec.Struct):

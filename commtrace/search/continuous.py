@@ -73,9 +73,12 @@ class _Relaxation:
         return method
 
 
-def dual_annealing(search: Evaluator, local_search: str) -> None:
-    box = _Relaxation(search)
-    optimize.dual_annealing(box, box.bounds, x0=box.start, minimizer_kwargs=box.local_search(local_search), rng=box.rng)
+def dual_annealing(search: Evaluator, local_search: str, iterations: int) -> None:
+    """SciPy searches locally only from a new best point, so short runs from new starts find more minima."""
+    while True:
+        box = _Relaxation(search)
+        local = box.local_search(local_search)
+        optimize.dual_annealing(box, box.bounds, x0=box.start, maxiter=iterations, minimizer_kwargs=local, rng=box.rng)
 
 
 def basin_hopping(search: Evaluator, local_search: str, temperature: float, step: float) -> None:

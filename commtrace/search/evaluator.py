@@ -6,11 +6,12 @@ BaseException so that no library between the two can catch or rewrap them.
 
 import math
 import random
+from collections import Counter
 from collections.abc import Callable, Iterator
 from statistics import fmean
 from typing import NamedTuple
 
-from commtrace.search.space import Point, Space
+from commtrace.search.space import Move, Point, Space
 
 # Infeasible points are free, so only this ends a search of a huge space that holds nothing else. It gives up on
 # a space with one feasible point in 10,000 less than once in 20,000 draws (e^-10).
@@ -59,6 +60,7 @@ class Evaluator:
         self.spent = 0
         self.draws: dict[Point, list[float]] = {}
         self.infeasible: set[Point] = set()
+        self.moves_made: Counter[Move] = Counter()
         self.starts: list[Scored] = []  # Already scored; `fresh` hands them out first, from the end.
         self.recommended: Point | None = None  # Set by an optimiser that knows better than the lowest mean.
         self._fitness, self._target = fitness, target

@@ -66,9 +66,17 @@ def _shuffled_moves(search: Evaluator, point: Point, neighbours: Neighbours) -> 
 
 
 def neighbourhood(search: Evaluator, point: Point, neighbours: Neighbours) -> Iterator[Scored]:
-    """Scores the neighbours one by one in random order, and then repairs those that were infeasible."""
+    """Scores the neighbours one by one, and then repairs those that were infeasible.
+
+    Short moves go first, and then those made least often: what did not help a step ago seldom helps now.
+    """
+
+    def priority(move: Move) -> tuple[bool, int]:
+        return search.space.distance(point, move) > 1, search.moves_made[move]
+
     blocked = []
-    for move in _shuffled_moves(search, point, neighbours):
+    for move in sorted(_shuffled_moves(search, point, neighbours), key=priority):
+        search.moves_made[move] += 1
         scored = search.score(moved(point, move))
         if scored.point in search.infeasible:
             blocked.append((scored.point, move[0]))

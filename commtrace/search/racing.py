@@ -1,7 +1,6 @@
 """Iterated racing: repeat measurements only for the candidates that noise cannot yet tell from the leader."""
 
 import math
-from statistics import variance
 
 from scipy.special import stdtrit
 
@@ -10,29 +9,28 @@ from commtrace.search.moves import mutated, valid_start, visit
 from commtrace.search.space import Point
 
 
-def racing(search: Evaluator, population: int, elites: int, max_draws: int, confidence: float) -> None:
-    """Each race is between the survivors of the last one and mutations of them."""
+def racing(search: Evaluator, population: int, elites: int, rounds: int, confidence: float) -> None:
+    """Each race is between the survivors of the last one, their mutations, the best on record and a newcomer."""
     field = [valid_start(search).point for _ in range(population)]
     while True:
-        ranked = _race(search, field, max_draws, confidence)[:elites] or [valid_start(search).point]
-        search.recommended = ranked[0]
-        parents = search.rng.choices(ranked, weights=range(len(ranked), 0, -1), k=population)
+        survivors = _race(search, field, rounds, confidence)[:elites] or [valid_start(search).point]
+        search.recommended = survivors[0] if search.noisy else None
+        parents = search.rng.choices(survivors, weights=range(len(survivors), 0, -1), k=population)
         children = [mutated(search, parent, search.rng.choice((1, 1, 2, 3))) for parent in parents]
-        field = ranked + [visit(search, child).point for child in children]
+        field = survivors + _ranked(search, list(search.draws))[:elites]
+        field += [visit(search, child).point for child in children if child not in search.draws]
+        field.append(search.fresh().point)
 
 
-def _race(search: Evaluator, field: list[Point], max_draws: int, confidence: float) -> list[Point]:
-    """The field, best first."""
+def _race(search: Evaluator, field: list[Point], rounds: int, confidence: float) -> list[Point]:
+    """Those still running at the end, best first. A round measures each of them once more."""
     running = _ranked(search, field)
-    for draws in range(2, max_draws + 1) if search.noisy else ():
-        running = _contenders(search, running, confidence)
-        if len(running) < 2:
+    for _ in range(rounds if search.noisy else 0):
+        contenders = _contenders(search, running, confidence)
+        if len(contenders) < 2 and all(len(search.draws[point]) > 1 for point in contenders):
             break
-        for point in running:
-            if len(search.draws[point]) < draws:
-                search.score(point)
-        running = _ranked(search, running)
-    return _ranked(search, field)
+        running = _ranked(search, [search.score(point).point for point in contenders])
+    return running
 
 
 def _ranked(search: Evaluator, points: list[Point]) -> list[Point]:
@@ -45,7 +43,7 @@ def _contenders(search: Evaluator, ranked: list[Point], confidence: float) -> li
     squares, freedom = 0.0, 0
     for point, draws in search.draws.items():
         if len(draws) > 1 and 0 < abs(mean := search.mean(point)) < math.inf:
-            squares += (len(draws) - 1) * variance(draws) / mean**2
+            squares += sum((draw / mean - 1) ** 2 for draw in draws)
             freedom += len(draws) - 1
     if not freedom or not ranked:
         return ranked[: max(2, len(ranked) // 2)]  # The noise is not known yet; the better half will show it.
