@@ -1,0 +1,97 @@
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+
+from commtrace import api
+from commtrace.cli.options import PATH, Command, cluster_option, json_option, trace_options
+from commtrace.cli.terminal import print_json, print_warnings
+from commtrace.hardware.catalog import Catalog
+from commtrace.planning.candidate import LAYOUT, SCHEDULER, Across
+from commtrace.planning.question import DEFAULT_TRIALS, Mode, Objective, Pricing
+from commtrace.runtime.errors import UsageError
+from commtrace.trace.facts import flag_of
+from commtrace.trace.vocabulary import terms
+
+if TYPE_CHECKING:
+    from commtrace.trace.model import Trace
+
+_DIMENSIONS = ("gpu", "gpus", "fabric", "node_gbps", SCHEDULER, "global_batch", *LAYOUT)
+_HELP = {"gpu": "GPU types, or all. a/b mixes two along the pipeline, a+b across replicas.", SCHEDULER: "Schedulers."}
+
+
+def _dimension_options(command: Command) -> Command:
+    for name in reversed(_DIMENSIONS):
+        command = click.option(flag_of(name), metavar="VALUES", help=_HELP.get(name) or terms()[name].description)(
+            command
+        )
+    return command
+
+
+def _choice(flag: str, kind: Any, text: str) -> Callable[[Command], Command]:
+    return click.option(flag, metavar="|".join(get_args(kind)), help=text)
+
+
+@click.command()
+@click.option("--steps", metavar="N", help="The work, in steps of the recorded batch.")
+@click.option("--tokens", metavar="N", help="The work, as in 300B.")
+@click.option("--deadline", metavar="TIME", help="Find the cheapest plan that ends in time, as in 14d.")
+@click.option("--budget", metavar="USD", help="Find the fastest plan within this cost, as in 250k.")
+@_choice("--objective", Objective, "What to minimise within the limits.")
+@_choice("--mode", Mode, "Everything, more replicas, other batches, or a list.  [default: grid]")
+@click.option("--space", "file", type=PATH, help="A TOML file of dimensions and of any of these options.")
+@click.option("--shortlist", type=PATH, help="A CSV of your own plans, with facts as its columns.")
+@_dimension_options
+@click.option("--vary", multiple=True, metavar="FACT=VALUES", help="Any other what-if fact as a dimension. Repeatable.")
+@_choice("--mix", Across, "Also try each pair of the GPU types.")
+@click.option("--uneven-batches", is_flag=True, default=None, help="Give faster replicas more of the batch.")
+@click.option("--exclude", multiple=True, metavar="PATTERN", help="Leave out, as in 'tp=8,pp>1'. Repeatable.")
+@click.option("--headroom", metavar="SHARE", help="GPU memory to keep free.  [default: 10%]")
+@click.option("--framework-limits/--no-framework-limits", default=None, help="Keep to what Megatron accepts.")
+@click.option("--prune-slower", is_flag=True, default=None, help="Skip what earlier trials suggest is slower.")
+@_choice("--pricing", Pricing, "Terms of rental.  [default: on-demand]")
+@click.option("--eviction-interval", metavar="TIME", help="How long a spot node lasts.  [default: 7d]")
+@click.option("--checkpoint-interval", metavar="TIME", help="Between checkpoints, for spot.  [default: 30min]")
+@click.option("--restart", metavar="TIME", help="After an eviction.  [default: the start-up, or 10min]")
+@click.option("--comm-power", metavar="SHARE", help="Draw while communicating, from idle to full.  [default: 30%]")
+@click.option(
+    "--trials", metavar="N", help=f"The most replays; past it an optimiser chooses.  [default: {DEFAULT_TRIALS}]"
+)
+@click.option("--time-limit", metavar="TIME", help="Stop then, with the best so far.")
+@click.option("--optimiser", "--algorithm", metavar="NAME", help="Search with this one, as `search bench` names it.")
+@click.option("--seed", type=int, help="Of the optimiser.  [default: 0]")
+@click.option("--history", type=PATH, help="Write each trial to this CSV, and resume from it.")
+@click.option("--save-space", type=PATH, help="Save the evaluated grid for `commtrace search`.")
+@trace_options
+@cluster_option
+@json_option
+def plan(
+    trace: "Trace", vary: tuple[str, ...], cluster: Path | None, catalog: Catalog, as_json: bool, **options: Any
+) -> None:
+    """Find the best hardware and layout under a deadline or a budget.
+
+    With neither, find the cheapest plan that is no slower than the recorded run. VALUES are `auto`, a list (1,2,4)
+    or a range (64..512, or 64..512:64).
+
+    Example: commtrace plan run.log --assume gpu=a100 --tokens 300B --deadline 14d
+    """
+    from commtrace.cli.views.plan import show_answer
+
+    space = {name: values for name in _DIMENSIONS if (values := options.pop(name)) is not None} | dict(
+        map(_varied, vary)
+    )
+    options |= {"exclude": options["exclude"] or None, "dask": click.get_current_context().params["dask"]}
+    answer = api.plan(trace, space=space, cluster=cluster, catalog=catalog, **options)
+    if as_json:
+        print_json(answer)
+    else:
+        show_answer(answer)
+    print_warnings(answer.warnings)
+
+
+def _varied(text: str) -> tuple[str, str]:
+    name, equals, values = text.partition("=")
+    if not equals:
+        raise UsageError(f"--vary {text}: write FACT=VALUES, as in precision=bf16,fp8")
+    return name, values

@@ -1,0 +1,88 @@
+"""From the evaluated plans to the answer."""
+
+import math
+
+import msgspec
+
+from commtrace.planning import comparisons, remarks
+from commtrace.planning.allocation import total_of
+from commtrace.planning.answer import Answer, Effort, Frontiers
+from commtrace.planning.bill import Plan
+from commtrace.planning.goal import OBJECTIVES, Goal
+from commtrace.planning.launch import launch_of
+from commtrace.planning.planner import Planner
+from commtrace.planning.recorded import Recorded
+
+_MAX_TIED = 5
+
+
+def answer_of(planner: Planner, effort: Effort) -> Answer:
+    goal, recorded, tariff, timer = planner.goal, planner.recorded, planner.biller.tariff, planner.subject.timer
+    plans = [plan for _, plan in planner.evaluated]
+    if not (eligible := goal.eligible(plans)):
+        raise remarks.nothing_feasible(goal, plans, planner.sieve.pruned)
+    best, ties = eligible[0], [plan for plan in eligible[1:] if goal.tied(eligible[0], plan)]
+    candidate = next(candidate for candidate, plan in planner.evaluated if plan is best)
+    prediction, deadline_s = timer.predict(candidate), goal.deadline_s or best.time_s
+    # The plan states its own prices and memory checks, for all its GPUs at once.
+    inherited = [line for line in prediction.assumptions if "per GPU hour" not in line and "--price" not in line]
+    return Answer(
+        run=recorded.facts.known(),
+        goal=goal,
+        steps=None if planner.question.tokens else planner.question.steps or planner.baseline.steps,
+        tokens=planner.question.tokens,
+        pricing=planner.question.pricing,
+        best=best,
+        caveats=remarks.caveats_of(best, goal, recorded),
+        baseline=planner.baseline,
+        ties=len(ties),
+        tied=_on_other_hardware(best, ties),
+        least_change=_least_change(best, ties, recorded),
+        safe=_safe(goal, eligible),
+        picks={objective: pick for objective in OBJECTIVES if (pick := Goal(objective).best(plans))},
+        allocation=best.allocation,
+        allocation_total=total_of(best.allocation, best.time_s, best.first_step_s),
+        launch=launch_of(best.settings, recorded),
+        frontiers=_frontiers(plans),
+        savings=comparisons.savings(plans, recorded.gpu.name, deadline_s),
+        break_even=comparisons.break_evens(plans, deadline_s, tariff),
+        node_gbps=prediction.target["node_gbps"],
+        enough_node_gbps=comparisons.enough_node_gbps(
+            lambda gbps: timer.trial({**candidate, "node_gbps": gbps}).step_s
+        ),
+        effort=effort,
+        plans=plans,
+        pruned=sorted(planner.sieve.pruned, key=lambda entry: (entry.rule, entry.reason, str(entry.settings))),
+        assumptions=[
+            *inherited,
+            *remarks.assumptions_of([*plans, planner.baseline], recorded, tariff, planner.sieve.headroom),
+        ],
+        warnings=[line for line in prediction.warnings if "fits in GPU memory" not in line],
+    )
+
+
+def _frontiers(plans: list[Plan]) -> Frontiers:
+    by_gpu = {gpu: comparisons.cost_frontier(group) for gpu, group in comparisons.by_gpu(plans).items()}
+    return Frontiers(comparisons.cost_frontier(plans), comparisons.energy_frontier(plans), by_gpu)
+
+
+def _on_other_hardware(best: Plan, ties: list[Plan]) -> list[Plan]:
+    first: dict[tuple[str, int], Plan] = {}
+    for plan in (best, *ties):
+        first.setdefault((plan.settings["gpu"], plan.settings["gpus"]), plan)
+    return list(first.values())[1 : 1 + _MAX_TIED]
+
+
+def _least_change(best: Plan, ties: list[Plan], recorded: Recorded) -> Plan | None:
+    nearest = min((best, *ties), key=lambda plan: len(recorded.changes(plan.settings).keys() - {"dp"}))
+    return None if nearest is best else nearest
+
+
+def _safe(goal: Goal, eligible: list[Plan]) -> Plan | None:
+    def at_slow_end(plan: Plan) -> Plan:
+        return msgspec.structs.replace(
+            plan, time_s=plan.time_high_s, usd=(plan.usd or math.inf) * plan.time_high_s / plan.time_s
+        )
+
+    safe = next((plan for plan in eligible if goal.overrun(at_slow_end(plan)) == 1), None)
+    return None if goal.implied or safe is eligible[0] else safe

@@ -1,0 +1,159 @@
+"""From a question about a recorded run to the trials that answer it."""
+
+import contextlib
+import itertools
+import math
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from commtrace.planning import history, rules
+from commtrace.planning.answer import Effort
+from commtrace.planning.bill import Biller, Plan
+from commtrace.planning.candidate import Candidate, fleet_of, key_of, label_of
+from commtrace.planning.explore import Optimisation, distinct, enumerate_within, run_unless_slower, search_space
+from commtrace.planning.goal import goal_of
+from commtrace.planning.question import Question
+from commtrace.planning.remarks import counts_by_rule
+from commtrace.planning.runner import Runner, Subject
+from commtrace.planning.sieve import Sieve
+from commtrace.planning.space import read_shortlist, space_of
+from commtrace.replay.constants import fitted_constants
+from commtrace.runtime.errors import InputError, UsageError
+from commtrace.runtime.progress import progress
+from commtrace.search.cache import write_cache
+from commtrace.search.optimisers import find_optimiser
+from commtrace.trace.facts import HARDWARE_FACTS
+
+
+class Planner:
+    """Sets the question up. After `explore`, `evaluated` holds each plan beside its candidate."""
+
+    def __init__(self, subject: Subject, question: Question) -> None:
+        self._stop_at_s = time.monotonic() + (question.time_limit or math.inf)
+        self.subject, self.question, self.recorded = subject, question, subject.recorded
+        if question.optimiser:
+            find_optimiser(question.optimiser)
+        batches = space_of(question, self.recorded).dimensions.get("global_batch", [])
+        self.biller = Biller(
+            question, self.recorded, batches[0] if len(batches) == 1 else self.recorded.facts.global_batch
+        )
+        self.baseline = self._baseline()
+        self.space = space_of(
+            question, self.recorded, self.baseline.time_s / (question.deadline or self.baseline.time_s)
+        )
+        self.sieve = Sieve(question, self.recorded, self.space)
+        self._listed = read_shortlist(Path(question.shortlist), self.recorded) if question.shortlist else []
+        gpus = {row["gpu"] for row in self._listed} or self.space.dimensions["gpu"]
+        priced = any(all(map(self.biller.tariff.usd_per_gpu_hour, fleet_of(gpu).types)) for gpu in gpus)
+        self.goal = goal_of(question, self.baseline, priced)
+        self.evaluated: list[tuple[Candidate, Plan]] = []
+
+    def _baseline(self) -> Plan:
+        # A cluster file describes the hardware on offer, which the recorded run may not have had.
+        own = self.subject.replayer.recorded.cluster.facts()
+        pinned = {name: own[name] for name in HARDWARE_FACTS if name in self.recorded.on_offer.known()}
+        trial = self.subject.timer.trial(self.recorded.candidate | pinned)
+        if trial.refusal:
+            raise InputError(trial.refusal)
+        return self.biller.plan(self.recorded.candidate, trial)
+
+    def explore(self, history_path: Path | None, dask: str | None) -> Effort:
+        question, optimiser = self.question, None
+        familiar = (
+            []
+            if self._listed
+            else list(distinct(map(self.sieve.admit, self.space.with_recorded_layout(self.recorded))))
+        )
+        if self._listed:
+            candidates: list[Candidate] | None = list(distinct(map(self.sieve.admit, self._listed)))
+        else:
+            candidates = None if question.optimiser else enumerate_within(self.sieve, familiar, question.trials)
+        with self._runner(question.trials if candidates is None else len(candidates), history_path, dask) as runner:
+            if candidates is None:
+                optimiser = self._optimise(runner, familiar)
+            elif question.prune_slower:
+                run_unless_slower(candidates, lambda wave: _succeeding(runner, wave), self.sieve)
+            else:
+                runner.run_all(candidates)
+        self._collect(runner)
+        counts = counts_by_rule(self.sieve.pruned)
+        complete = candidates is not None and len(runner.done) + counts[rules.SLOWER] == len(candidates)
+        return Effort(
+            mode=question.mode,
+            dimensions={} if self._listed else self.space.dimensions,
+            candidates=len(self._listed) or self.space.size,
+            trials=len(runner.done),
+            resumed=runner.resumed,
+            pruned=dict(counts.most_common()),
+            exact=complete and not counts[rules.SLOWER],
+            optimiser=optimiser,
+            stopped_by=None
+            if complete
+            else "trial limit"
+            if not runner.left
+            else "time limit"
+            if runner.out_of_time
+            else None,
+        )
+
+    @contextlib.contextmanager
+    def _runner(self, expected: int, path: Path | None, dask: str | None) -> Iterator[Runner]:
+        subject, limit = self.subject, self.question.trials
+        with contextlib.ExitStack() as stack:
+            advance = stack.enter_context(progress("Evaluating plans", min(expected, limit)))
+            if not path:
+                yield Runner(subject, limit, self._stop_at_s, {}, lambda *_: None, advance, dask)
+                return
+            inputs = history.fingerprint(
+                subject.trace, subject.catalog, subject.cluster, subject.uneven_batches, fitted_constants()
+            )
+            earlier = history.read_history(path, subject.catalog, inputs)
+            names = [
+                *self.space.dimensions,
+                *itertools.chain(*self._listed),
+                "global_batch",
+                "vpp",
+                "recompute",
+                "recompute_layers",
+            ]
+            record = stack.enter_context(history.appending(path, inputs, names, earlier))
+            yield Runner(subject, limit, self._stop_at_s, earlier, record, advance, dask)
+
+    def _optimise(self, runner: Runner, familiar: list[Candidate]) -> str | None:
+        self.sieve.forget()  # What a walk that was cut short has pruned is no more than a corner of the space.
+        runner.run_all(familiar[: runner.left // 10])
+        start = {
+            name: value if (value := self.recorded.values.get(name)) in values else values[0]
+            for name, values in self.space.dimensions.items()
+        }
+        optimisation = Optimisation(self.space, self.sieve, runner, self.biller)
+        return optimisation.run(self.goal, start, self.question.optimiser, self.question.seed)
+
+    def _collect(self, runner: Runner) -> None:
+        """In an order that does not depend on which trials were resumed."""
+        for candidate, trial in runner.done.values():
+            if trial.refusal:
+                self.sieve.prune(candidate, rules.REFUSED, trial.refusal)
+            else:
+                self.evaluated.append((candidate, self.biller.plan(candidate, trial)))
+        self.evaluated.sort(key=lambda pair: (pair[1].time_s, label_of(pair[0])))
+        if self.goal.implied and not self.goal.best(plan for _, plan in self.evaluated):
+            self.goal = msgspec.structs.replace(self.goal, deadline_s=None, implied=False)
+
+    def save_space(self, path: Path, effort: Effort) -> None:
+        """Every point's fitness under the goal, for `search bench` and `search landscape`."""
+        if self._listed or not effort.exact:
+            raise UsageError("--save-space needs a grid that is evaluated in full; raise --trials, or narrow the space")
+        plans = {key_of(candidate): plan for candidate, plan in self.evaluated}
+        settled = ((point, plans.get(key_of(candidate))) for point, candidate in self.sieve.walk() if candidate)
+        results = ((point, self.goal.fitness(plan) if plan else math.inf) for point, plan in settled)
+        write_cache(path, search_space(self.space), results, self.goal.objective)
+
+
+def _succeeding(runner: Runner, candidates: list[Candidate]) -> list[Candidate]:
+    runner.run_all(candidates)
+    trials = (runner.done.get(key_of(candidate)) for candidate in candidates)
+    return [done[0] for done in trials if done and not done[1].refusal]

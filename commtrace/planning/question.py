@@ -1,0 +1,130 @@
+"""What the user asks of a plan: the work, the limits, the terms of rental, and where and how hard to look."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import msgspec
+
+from commtrace.planning.candidate import Across
+from commtrace.runtime.errors import InputError, UsageError, unknown_name
+from commtrace.runtime.files import read_toml
+from commtrace.runtime.units import parse_count, parse_duration_s, parse_fraction
+
+FORMAT_VERSION = 1
+DEFAULT_TRIALS = 5000
+
+Mode = Literal["grid", "scale", "batch", "shortlist"]
+Objective = Literal["time", "first-step", "cost", "energy", "cost-time", "energy-time"]
+Pricing = Literal["on-demand", "reserved", "spot"]
+
+
+class Question(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The keys of a plan file, the options of `commtrace plan` and the keywords of `api.plan`."""
+
+    steps: int | None = None
+    tokens: int | None = None
+    deadline: float | None = None  # Seconds.
+    budget: float | None = None  # US dollars.
+    objective: Objective | None = None
+
+    mode: Mode = "grid"
+    space: dict[str, Any] = {}
+    shortlist: str | None = None
+    mix: Across | None = None
+    uneven_batches: bool = False
+    exclude: tuple[str, ...] = ()
+    headroom: float | None = None
+    framework_limits: bool = True
+    prune_slower: bool = False
+
+    pricing: Pricing = "on-demand"
+    # Assumed. Clouds publish eviction rates only as broad bands that change by region and hour.
+    eviction_interval: float = 7 * 86400.0  # Mean seconds for which one spot node lasts.
+    checkpoint_interval: float = 1800.0
+    restart: float | None = None
+    # Assumed: of the way from idle to full power, what a GPU draws while it only communicates.
+    comm_power: float = 0.3
+
+    trials: int = DEFAULT_TRIALS
+    time_limit: float | None = None
+    optimiser: str | None = None
+    seed: int = 0
+
+
+def _usd(text: str) -> float:
+    try:
+        return (
+            parse_count(text.lstrip("$").replace(",", ""))
+            if text[-1:].isalpha()
+            else float(text.lstrip("$").replace(",", ""))
+        )
+    except (UsageError, ValueError):
+        raise UsageError(f"{text!r} is not an amount; write dollars as in 2500, 40k or 1.5M") from None
+
+
+_READERS = {
+    **dict.fromkeys(("steps", "tokens", "trials"), parse_count),
+    **dict.fromkeys(
+        ("deadline", "eviction_interval", "checkpoint_interval", "restart", "time_limit"), parse_duration_s
+    ),
+    **dict.fromkeys(("headroom", "comm_power"), parse_fraction),
+    "budget": _usd,
+}
+_CHOICES = {"mode": Mode, "objective": Objective, "pricing": Pricing, "mix": Across}
+_SHARES = ("headroom", "comm_power")
+
+
+def question_of(options: Mapping[str, Any], file: Path | None = None) -> Question:
+    """`options` go over the plan file's, dimension by dimension. A None is an option that was not given."""
+    stored = _read_file(file) if file else {}
+    given = _typed(options)
+    if given.keys() & {"steps", "tokens"}:
+        stored = {name: value for name, value in stored.items() if name not in ("steps", "tokens")}
+    merged = stored | given | {"space": stored.get("space", {}) | given.get("space", {})}
+    question = Question(**{"mode": "shortlist" if "shortlist" in merged else "grid"} | merged)
+    if question.steps and question.tokens:
+        raise UsageError("--steps and --tokens both say how much work there is; give one")
+    if (question.deadline or question.budget) and not (question.steps or question.tokens):
+        raise UsageError("a deadline or a budget needs the amount of work; add --steps or --tokens")
+    if (question.mode == "shortlist") != bool(question.shortlist):
+        raise UsageError("the shortlist mode and --shortlist FILE.csv go together; give the file and leave --mode out")
+    return question
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    document = read_toml(path)
+    if document.pop("version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise InputError(f"{path}: this release reads plan files of version {FORMAT_VERSION}; upgrade commtrace")
+    try:
+        options = _typed(document)
+    except UsageError as error:
+        raise InputError(f"{path}: {error}") from error
+    return options | ({"shortlist": str(path.parent / options["shortlist"])} if "shortlist" in options else {})
+
+
+def _typed(options: Mapping[str, Any]) -> dict[str, Any]:
+    named = {name.replace("-", "_"): value for name, value in options.items() if value is not None}
+    return {name: _value(name, value) for name, value in named.items()}
+
+
+def _value(name: str, value: Any) -> Any:
+    kinds = {field.name: field.type for field in msgspec.structs.fields(Question)}
+    if name not in kinds:
+        raise UsageError(f"{unknown_name('plan option', name, kinds)}; dimensions such as tp go under space")
+    if name in _CHOICES and value not in get_args(_CHOICES[name]):
+        raise UsageError(unknown_name(name, str(value), get_args(_CHOICES[name])))
+    if name == "space" and isinstance(value, Mapping):
+        return {key.strip().lower().replace("-", "_"): choice for key, choice in value.items()}
+    try:
+        plain = _READERS[name](str(value)) if name in _READERS else str(value) if isinstance(value, Path) else value
+        typed = msgspec.convert([plain] if name == "exclude" and isinstance(plain, str) else plain, kinds[name])
+    except (UsageError, msgspec.ValidationError) as error:
+        raise UsageError(f"{name}: {error}") from error
+    if name in _SHARES and typed > 1:
+        raise UsageError(f"{name} must be from 0 to 100%, not {value!r}")
+    if name == "seed" and typed < 0:
+        raise UsageError(f"seed must be 0 or more, not {value!r}")
+    if name in _READERS and name not in _SHARES and not 0 < typed < 1e18:
+        raise UsageError(f"{name} must be above 0 and under 1e18, not {value!r}")
+    return typed

@@ -1,0 +1,82 @@
+"""The recorded run as the planner sees it: what every candidate starts from, and is compared with."""
+
+import dataclasses
+from functools import cached_property
+from typing import Any
+
+from commtrace.hardware.catalog import Catalog, Gpu
+from commtrace.planning.candidate import LAYOUT, SCHEDULER, Candidate, dp_of, fleet_of
+from commtrace.replay.forecast import missing_facts_error
+from commtrace.trace.facts import HARDWARE_FACTS, Facts, Origin
+from commtrace.training.defaults import shape_known, with_defaults
+from commtrace.training.job import Job, job_of, missing_for_job
+
+_UNSPLIT = dict.fromkeys(("tp", "cp", "pp", "ep", "vpp"), 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Recorded:
+    facts: Facts
+    catalog: Catalog
+    on_offer: Facts = dataclasses.field(default_factory=Facts)  # The hardware of a cluster file.
+
+    def __post_init__(self) -> None:
+        if lacking := self.facts.lacks("gpu", "gpus"):
+            raise missing_facts_error("a plan", lacking)
+
+    @cached_property
+    def gpu(self) -> Gpu:
+        return self.catalog.gpu(self.values["gpu"])
+
+    @cached_property
+    def job(self) -> Job | None:
+        """None unless the model's shape and the batch are known. Then no layout can change, nor memory be checked."""
+        return job_of(self.facts) if shape_known(self.facts) and not missing_for_job(self.facts) else None
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """The facts, with the defaults that a replay would use."""
+        return _UNSPLIT | (with_defaults(self.facts) if self.job else self.facts).known()
+
+    @cached_property
+    def layout(self) -> dict[str, Any]:
+        return {name: self.values[name] for name in LAYOUT if name in self.values}
+
+    @cached_property
+    def candidate(self) -> dict[str, Any]:
+        """The recorded setup itself."""
+        return {
+            name: self.values[name] for name in ("gpu", "gpus", "global_batch") if name in self.values
+        } | self.layout
+
+    def node_gpus(self, gpu: str, candidate: Candidate) -> int:
+        offered = self.on_offer.gpus_per_node if gpu == self.offered_gpu else None
+        own = self.facts.gpus_per_node if gpu == self.facts.gpu else None
+        return int(candidate.get("gpus_per_node") or offered or own or self.catalog.gpus[gpu].gpus_per_node)
+
+    @cached_property
+    def offered_gpu(self) -> str:
+        return self.catalog.gpu(self.on_offer.gpu or self.gpu.name).name
+
+    def complete(self, candidate: Candidate) -> dict[str, Any]:
+        """A candidate with everything that tells one plan from another."""
+        values = self.candidate | dict(candidate)
+        if values.get("recompute") != "full" or values.get("recompute_layers", 0) >= self.values.get("layers", 1e9):
+            values.pop("recompute_layers", None)
+        return values | {"dp": dp_of(values)}
+
+    def changes(self, candidate: Candidate) -> dict[str, Any]:
+        return {name: value for name, value in candidate.items() if value != self.values.get(name)}
+
+    def what_if(self, candidate: Candidate, **more: Any) -> Facts:
+        """Only what differs is asked, since a default that is spelled out would count as a change.
+
+        The first GPU type stands for a mix. DeepSpeed's logger serialises a run, so nobody trains with it on.
+        """
+        asked = dict(candidate) | more
+        if "gpu" in asked:
+            asked["gpu"] = fleet_of(asked["gpu"]).shares[0]
+        # These would otherwise follow the cluster file, or the GPU's type and count.
+        pinned = {name: asked.get(name) for name in (*HARDWARE_FACTS, "global_batch")}
+        values = pinned | self.changes(asked) | {SCHEDULER: None}
+        return Facts().learn(Origin.ASSUMED, **{"comms_logger": False if self.facts.comms_logger else None} | values)

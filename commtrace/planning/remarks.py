@@ -1,0 +1,136 @@
+"""What a reader must know beside a plan's figures, and what to say when there is no plan."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from commtrace.planning import rules
+from commtrace.planning.bill import DEFAULT_STEPS, Plan
+from commtrace.planning.candidate import LAYOUT, fleet_of, label_of
+from commtrace.planning.fitting import memory_per_copy
+from commtrace.planning.goal import Goal
+from commtrace.planning.recorded import Recorded
+from commtrace.planning.sieve import Pruned
+from commtrace.planning.tariff import Tariff
+from commtrace.replay.constants import fitted_constants
+from commtrace.replay.roofline import is_measured
+from commtrace.runtime.errors import InputError
+from commtrace.runtime.units import format_duration, format_percent, format_usd
+
+_NEEDS = {
+    "first-step": "the start-up time; add --assume startup_s=SECONDS",
+    "cost": "a price; add --price GPU=USD",
+    "energy": "power figures; give power_w and idle_w in a --catalog",
+}
+
+
+def counts_by_rule(pruned: Iterable[Pruned]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for entry in pruned:
+        counts[entry.rule] += entry.count
+    return counts
+
+
+def caveats_of(plan: Plan, goal: Goal, recorded: Recorded) -> list[str]:
+    settings, lines = plan.settings, []
+    changes, types = recorded.changes(settings), fleet_of(settings["gpu"]).types
+    if plan.memory_bytes is None and (share := memory_per_copy(settings, recorded)) < 1:
+        lines.append(f"It has {format_percent(share)} of the recorded memory per model copy, and may not fit.")
+    elif plan.memory_bytes is None and changes.keys() & set(LAYOUT):
+        lines.append("Whether its layout fits in memory is unchecked.")
+    if "gpu" in changes:
+        gpus = (recorded.catalog.gpus[name] for name in dict.fromkeys((recorded.gpu.name, *types)))
+        unmeasured = [gpu.name for gpu in gpus if not is_measured(gpu, fitted_constants())]
+        lines += [
+            f"No measured training run backs the model of {name}; its speed is from its sheet." for name in unmeasured
+        ]
+    if len(types) > 1:
+        lines.append("No measured run backs a mix of GPU types, and they must share one network.")
+    if "global_batch" in changes or (not recorded.facts.global_batch and "gpus" in changes):
+        lines.append("Its global batch is not the recorded one, which changes the training itself.")
+    if goal.deadline_s and not goal.implied and plan.time_high_s > goal.deadline_s:
+        lines.append("At the slow end of its range it misses the deadline.")
+    if goal.budget_usd and plan.usd and plan.usd * plan.time_high_s / plan.time_s > goal.budget_usd:
+        lines.append("At the slow end of its range it overruns the budget.")
+    return lines
+
+
+def assumptions_of(plans: Sequence[Plan], recorded: Recorded, tariff: Tariff, headroom: float) -> list[str]:
+    question, lines = tariff.question, []
+    if not (question.steps or question.tokens):
+        lines.append(f"The work is taken to be {DEFAULT_STEPS:,} steps; give --steps or --tokens.")
+    lines += _prices(plans, tariff)
+    if question.pricing == "spot":
+        lines.append(
+            f"A spot node lasts {format_duration(question.eviction_interval)} on average, and each eviction costs "
+            f"{format_duration(tariff.redone_s)} of work and {format_duration(tariff.restart_s)} to restart."
+        )
+    lines.append(
+        "Energy is of the GPUs alone, at assumed watts: rated power while computing, "
+        f"{format_percent(question.comm_power)} of the way from idle to that while communicating, and idle otherwise."
+    )
+    if recorded.job:
+        lines.append(f"Memory is estimated, and {format_percent(headroom)} of what is usable is kept free.")
+    else:
+        flags = " ".join(
+            f"--assume {name}=..." for name in recorded.facts.lacks("layers", "hidden", "seq", "global_batch")
+        )
+        lines.append(f"The layout stays as recorded, and memory is unchecked. To have both planned, add {flags}")
+    if recorded.facts.comms_logger:
+        lines.append("Every plan, the recorded setup too, is timed with DeepSpeed's comms logger off.")
+    if any(name in plan.settings for plan in plans[:1] for name in ("node_gbps", "fabric", "oversubscription")):
+        lines.append("Prices are per GPU, so a better network costs nothing extra here.")
+    return lines
+
+
+def _prices(plans: Sequence[Plan], tariff: Tariff) -> list[str]:
+    by_source: dict[str, list[str]] = {}
+    used = {gpu for plan in plans for gpu in fleet_of(plan.settings["gpu"]).types}
+    for gpu in (name for name in tariff.catalog.gpus if name in used):
+        price = tariff.usd_per_gpu_hour(gpu)
+        by_source.setdefault(tariff.source(gpu) if price else "", []).append(
+            f"{gpu} {format_usd(price)}" if price else gpu
+        )
+    unpriced, terms = by_source.pop("", []), tariff.question.pricing
+    quotes = "; ".join(f"{', '.join(entries)} ({source})" for source, entries in by_source.items())
+    mixed = " These sources differ, so part of any gap between them is the seller's." * (len(by_source) > 1)
+    priced = [f"Prices per GPU hour, {terms}, with whole nodes billed: {quotes}.{mixed}"] if quotes else []
+    return priced + [f"No {terms} price is known for {', '.join(unpriced)}; add --price GPU=USD."] * bool(unpriced)
+
+
+def nothing_feasible(goal: Goal, plans: Sequence[Plan], pruned: Sequence[Pruned]) -> InputError:
+    """Names the constraint that removed the most, and the nearest miss."""
+    judged = [plan for plan in plans if goal.figure(plan) is not None and not (goal.budget_usd and plan.usd is None)]
+    if plans and not judged:
+        lacking = "cost" if goal.figure(plans[0]) is not None else goal.objective.removesuffix("-time")
+        return InputError(f"no plan can be judged without {_NEEDS[lacking]}")
+    if plans:
+        late = sum(plan.time_s > (goal.deadline_s or plan.time_s) for plan in judged)
+        dear = sum((plan.usd or 0) > (goal.budget_usd or plan.usd or 0) for plan in judged)
+        limit = (
+            f"deadline of {format_duration(goal.deadline_s)}"
+            if late >= dear
+            else f"budget of {format_usd(goal.budget_usd)}"
+        )
+        nearest = min(judged, key=goal.overrun)
+        cost = f" and costs {format_usd(nearest.usd)}" if nearest.usd else ""
+        return InputError(
+            f"no plan is feasible: the {limit} removed the most, {max(late, dear):,} of the {len(judged):,} evaluated; "
+            f"the nearest miss, {label_of(nearest.settings)}, takes {format_duration(nearest.time_s)}{cost}; "
+            "relax the limit, or widen --gpus, --gpu or --global-batch"
+        )
+    counts = counts_by_rule(pruned)
+    rule, count = next(iter(counts.most_common(1)), ("the search", 0))
+    # A candidate that got as far as a replay or the memory check is nearer than any that does not divide.
+    miss = min(
+        pruned,
+        key=lambda one: (
+            one.rule != rules.REFUSED,
+            one.excess or float("inf"),
+            one.rule == rules.DUPLICATE,
+            -len(one.settings),
+        ),
+    )
+    return InputError(
+        f"no plan is feasible: {rule} removed the most, {count:,} of {counts.total():,} candidates; "
+        f"the nearest miss, {label_of(miss.settings)}, fails on {miss.rule}: {miss.reason}"
+    )

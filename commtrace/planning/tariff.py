@@ -1,0 +1,59 @@
+"""What a GPU hour costs in money and in energy, and what spot evictions take back."""
+
+import dataclasses
+
+from commtrace.hardware.catalog import Catalog
+from commtrace.planning.question import Question
+from commtrace.runtime.units import SECONDS_PER_HOUR
+
+_JOULES_PER_KWH = 3.6e6
+_DEFAULT_RESTART_S = 600.0  # Assumed: a new node, the launch and the loading of a checkpoint.
+# In a price's `source`, what follows this is the source of its reserved and spot figures.
+_OTHER_TERMS = "; reserved and spot: "
+_OWN_PRICE = "your price"
+
+
+@dataclasses.dataclass(frozen=True)
+class Tariff:
+    question: Question
+    catalog: Catalog
+    startup_s: float | None
+
+    def usd_per_gpu_hour(self, gpu: str) -> float | None:
+        """A quote of the user's own holds under any terms."""
+        if not (price := self.catalog.prices.get(gpu)):
+            return None
+        terms = {"reserved": price.reserved, "spot": price.spot}
+        return price.on_demand if price.source == _OWN_PRICE else terms.get(self.question.pricing, price.on_demand)
+
+    def source(self, gpu: str) -> str:
+        price = self.catalog.prices[gpu]
+        on_demand, _, others = price.source.partition(_OTHER_TERMS)
+        if others and self.question.pricing != "on-demand":
+            return others
+        return ", ".join(filter(None, (on_demand.partition(", via ")[0], price.date)))
+
+    def usd(self, gpu: str, gpus: int, time_s: float) -> float | None:
+        price = self.usd_per_gpu_hour(gpu)
+        return price and price * gpus * time_s / SECONDS_PER_HOUR
+
+    def kwh(self, gpu: str, gpus: int, time_s: float, compute_s: float = 0.0, comm_s: float = 0.0) -> float | None:
+        """Of the GPUs alone: hosts, switches and cooling are not counted."""
+        entry = self.catalog.gpus[gpu]
+        if entry.power_w is None or entry.idle_w is None:
+            return None
+        above_idle_j = (entry.power_w - entry.idle_w) * (compute_s + self.question.comm_power * comm_s)
+        return gpus * (entry.idle_w * time_s + above_idle_j) / _JOULES_PER_KWH
+
+    @property
+    def restart_s(self) -> float:
+        return self.question.restart or self.startup_s or _DEFAULT_RESTART_S
+
+    @property
+    def redone_s(self) -> float:
+        """An eviction falls, on average, half-way between two checkpoints."""
+        return self.question.checkpoint_interval / 2
+
+    def evictions(self, nodes: int, training_s: float) -> float:
+        """Losing any one node stops the whole job."""
+        return nodes * training_s / self.question.eviction_interval if self.question.pricing == "spot" else 0.0
