@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import polars as pl
 
@@ -25,6 +26,14 @@ class FileFormat:
     combine: Callable[[Sequence[Trace], ReadOptions], Trace]  # All files of this format, such as one per rank.
 
 
+class Sifted(NamedTuple):
+    """A chunk of raw lines, parted into those that a format took for itself and the rest. Lines count from 0."""
+
+    records: pl.DataFrame  # As `scan` gives them, but for `file`.
+    rest: bytes
+    rest_lines: pl.Series
+
+
 @dataclasses.dataclass(frozen=True)
 class LogFormat:
     name: str
@@ -35,3 +44,9 @@ class LogFormat:
     build: Callable[[pl.DataFrame, Sequence[Source], ReadOptions], Trace | None]
     # From one file's records to the lines at which its second and later runs begin.
     run_starts: Callable[[pl.DataFrame], list[int]] = lambda records: []
+    # For large logs: takes the format's commonest lines straight from whole lines of UTF-8, perhaps in several threads
+    # at once. No other format sees those lines. None where the chunk has too few of them to be worth it.
+    sift: Callable[[bytes], Sifted | None] | None = None
+    # Puts one file's records so far in order and makes them fewer, so that memory stays bounded. It is called now and
+    # then, on its own result with the new records after it. A record's `repeats` counts the lines that it stands for.
+    condense: Callable[[pl.DataFrame], pl.DataFrame] | None = None

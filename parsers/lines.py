@@ -5,43 +5,139 @@ process that wrote it, or empty) and `text`. Pieces of a line that a progress ba
 """
 
 import codecs
+import os.path
+import re
 from collections.abc import Iterator
 
 import polars as pl
 
+from commtrace.parsers.limits import MAX_LINE_BYTES
 from commtrace.parsers.sources import Source
+from commtrace.runtime.errors import InputError
 from commtrace.runtime.files import text_encoding
 
-_COLOUR = r"\x1b\[[0-9;?]*[A-Za-z]"
-# " 7: " (srun), "10.0.0.2: " (pdsh), "[default0]:" (torchrun), "[1,0]<stdout>:" (mpirun)
-_PREFIX = r"^(?: *\d+: |(?:localhost|[\w.-]*\d[\w.-]*): |\[(?:default|rank)\d+\]:|\[\d+,\d+\]<std(?:out|err)>:)+"
+CHUNK_BYTES = 2**22
+# A killed job's output ends with the last buffer that it flushed. A shorter text is a paste, which ends anywhere.
+_OUTPUT_BUFFER_BYTES = 4096
+_QUOTED_SHARE = 0.8
+_LEAST_INDENT = 4
+
+# Colours, cursor moves and window titles; the zeros that a crash leaves; the byte-order mark of a joined file.
+_UNSEEN = r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b]*\x07|\x1b\(B|[\x00\x08\x{feff}]"
+# "2025-01-01T10:00:00.123456789Z stdout F " (containerd), or the time alone (kubectl, docker, CI runners)
+_CONTAINER_TIME = (
+    r"^(\[pod/\S+\] )?\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d) (?:std(?:out|err) [FP] )?"
+)
+_LABELS = (
+    r" *\d+: ",  # " 7: " (srun --label)
+    r" *(?:localhost|[\w.-]*\d[\w.-]*): ",  # "10.0.0.2: " (pdsh)
+    r" *\[[a-z_]+\d+\]:",  # "[default0]:" (torchrun --tee), "[rank3]:" (PyTorch)
+    r" *\[[^\]\s]+\]<std(?:out|err)>:",  # "[1,0]<stdout>:" (Open MPI)
+    r"\[\d+\] ",  # "[0] " (MPICH, Intel MPI)
+    r" *\(\w+ pid=\d+(?:, ip=[\w.:]+)?\) ",  # "(RayTrainWorker pid=100, ip=10.0.0.2) "
+    r"\[pod/\S+\] ",  # "[pod/trainer-0/main] " (kubectl logs --prefix)
+    r"[a-z][\w.-]*[_-]\d+ +\| ",  # "trainer-1  | " (docker compose)
+)
+# "master: [2025-01-01 10:00:00,123] [INFO] ": a host with no digit looks like any word, except before a logger's line.
+_PLAIN_HOST = r"^([A-Za-z][A-Za-z_.-]*): \[\d{4}-\d\d-\d\d "
+# " [repeated 14x across cluster]" (Ray), with advice after it the first time
+_RAY_REPEATS = r" \[repeated \d+x across cluster\].*"
 
 
 def line_blocks(source: Source, file: int) -> Iterator[pl.DataFrame]:
-    decoder = codecs.getincrementaldecoder(text_encoding(source.head))(errors="replace")
-    first_line, rest = 1, ""
-    for block in source.blocks():
-        text, newline, rest = (rest + decoder.decode(block)).rpartition("\n")
-        if newline:
-            yield _clean(text, file, first_line)
-            first_line += text.count("\n") + 1
+    cleaner = LineCleaner(source, file)
+    first_line = 1
+    for chunk in line_chunks(source):
+        count = chunk.count(b"\n")
+        yield cleaner.clean(chunk, pl.int_range(first_line, first_line + count, dtype=pl.UInt32, eager=True))
+        first_line += count
+
+
+def line_chunks(source: Source) -> Iterator[bytes]:
+    """The text as UTF-8, in pieces of whole lines that each end with a newline."""
+    chunk = rest = b""
+    for block in _as_utf8(source):
+        end = block.rfind(b"\n") + 1
+        if len(rest) + (block.find(b"\n") if end else len(block)) > MAX_LINE_BYTES:
+            raise InputError(
+                f"{source.name}: has a line of over {MAX_LINE_BYTES // 2**20} MiB, so it is no text log; "
+                "if it is one, remove that line"
+            )
+        if end:
+            chunk, rest = b"".join((rest, memoryview(block)[:end])), block[end:]
+            yield chunk
+        else:
+            rest += block
     if rest:
-        yield _clean(rest, file, first_line)
+        yield _without_cut_number(rest, chunk[-(2**18) :], source) + b"\n"
 
 
-def _clean(text: str, file: int, first_line: int) -> pl.DataFrame:
-    return (
-        pl.Series("text", [text])
-        .str.split("\n")
-        .explode()
-        .to_frame()
-        .with_row_index("line", first_line)
-        .with_columns(pl.col("text").str.replace_all(_COLOUR, "").str.strip_chars_end("\r").str.split("\r"))
-        .explode("text")
-        .select(
-            file=pl.lit(file, pl.UInt32),
-            line="line",
-            prefix=pl.col("text").str.extract(_PREFIX, 0).fill_null(""),
-            text=pl.col("text").str.replace(_PREFIX, ""),
-        )
-    )
+def _as_utf8(source: Source) -> Iterator[bytes]:
+    encoding, blocks = text_encoding(source.head), source.blocks(CHUNK_BYTES)
+    if encoding != "utf-8-sig":
+        blocks = (text.encode() for text in codecs.iterdecode(blocks, encoding, errors="replace"))
+    if b"\r" in source.head and b"\n" not in source.head:
+        blocks = (block.replace(b"\r", b"\n") for block in blocks)
+    return blocks
+
+
+def _without_cut_number(last_line: bytes, earlier: bytes, source: Source) -> bytes:
+    """A last line with no newline may stop within a number. It is whole if an earlier line ends the same way."""
+    kept = last_line.rstrip(b"0123456789.")
+    if kept == last_line or not last_line[len(kept) :].strip(b".") or len(earlier) < _OUTPUT_BUFFER_BYTES:
+        return last_line
+    ending = b" ".join(last_line[-200:].split()[-2:])
+    lead = ending.rstrip(b"0123456789")
+    shape = re.sub(rb"\d+", rb"\\d+", re.escape(lead)).replace(rb"\ ", rb"\s+")
+    if re.search(rb"(?<!\d)%b\d{%d}\s*\n" % (shape, len(ending) - len(lead)), earlier):
+        return last_line
+    source.warn(f"{source.name} stops in the middle of a line; the number at its end was left out.")
+    return kept
+
+
+class LineCleaner:
+    """Cleans the chunks of one file, in order."""
+
+    def __init__(self, source: Source, file: int) -> None:
+        self._source, self._file = source, file
+        self._margin = _paste_margin(source.head.decode(text_encoding(source.head), errors="replace"))
+        self._plain_hosts: set[str] = set()
+
+    def clean(self, chunk: bytes, numbers: pl.Series) -> pl.DataFrame:
+        """The block for `chunk`, whose lines have these `numbers`. A step that has nothing to do is skipped."""
+        content, text = chunk[:-1].decode(errors="replace").replace("\xa0", " "), pl.col("text")
+        lines = pl.DataFrame({"line": numbers, "text": pl.Series([content]).str.split("\n").explode()})
+        if any(character in content for character in "\x1b\0\b\ufeff"):
+            lines = lines.with_columns(text.str.replace_all(_UNSEEN, ""))
+        if self._margin:
+            lines = lines.with_columns(text.str.replace(self._margin, ""))
+        if " across cluster]" in content:
+            lines = lines.with_columns(text.str.replace(_RAY_REPEATS, ""))
+            self._source.warn(
+                f"Ray left repeated lines out of {self._source.name}, so counts may be too low; set RAY_DEDUP_LOGS=0."
+            )
+        lines = lines.with_columns(text.str.replace(_CONTAINER_TIME, "${1}"))
+        if "\r" in content:
+            lines = lines.with_columns(text.str.strip_chars_end("\r").str.split("\r")).explode("text")
+        return self._labelled(lines).select(pl.lit(self._file, pl.UInt32).alias("file"), "line", "prefix", "text")
+
+    def _labelled(self, lines: pl.DataFrame) -> pl.DataFrame:
+        text, prefix = pl.col("text"), pl.col("prefix")
+        self._plain_hosts.update(lines["text"].str.extract(_PLAIN_HOST).drop_nulls().unique().sort().head(64))
+        labels = [*_LABELS, *(pl.escape_regex(host) + ": " for host in sorted(self._plain_hosts))]
+        lines = lines.with_columns(prefix=text.str.extract(f"^(?:{'|'.join(labels)})+", 0).fill_null(""))
+        # The pieces of a line after a carriage return come from the process that began it.
+        begins = (prefix != "") | pl.col("line").ne_missing(pl.col("line").shift())
+        return lines.with_columns(text.str.strip_prefix(prefix), pl.when(begins).then(prefix).forward_fill())
+
+
+def _paste_margin(head: str) -> str | None:
+    """The pattern of what an email or a chat put before each line. Megatron starts some lines with `>` itself."""
+    lines = [line for line in head.splitlines() if line.strip() and not line.lstrip().startswith("```")]
+    quoted = [line for line in lines if line.lstrip(" ").startswith(">")]
+    if len(quoted) >= _QUOTED_SHARE * len(lines) > 0:
+        margin = re.match("[ >]*>", os.path.commonprefix(quoted))
+        return f"^{margin[0]} ?" if margin else None
+    common = os.path.commonprefix(lines)
+    indent = common[: len(common) - len(common.lstrip(" \t"))]
+    return f"^{indent}" if len(indent.expandtabs()) >= _LEAST_INDENT else None

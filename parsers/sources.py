@@ -2,20 +2,35 @@
 
 import contextlib
 import dataclasses
-import gzip
 import shutil
+import stat
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
+from commtrace.parsers.compression import DamagedStream, codec_of, decompressed
 from commtrace.runtime.errors import InputError
+from commtrace.runtime.files import text_encoding
 from commtrace.trace.store import is_saved_trace
 
 HEAD_BYTES = 2**16
 BLOCK_BYTES = 2**24
+_USUAL_COMPRESSION = 10
+
+# Control characters other than those that terminals use. Random bytes hold 9% of them, and text next to none.
+_CONTROLS = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
+_BINARY_SHARE = 0.03
+# What people pack logs in, by its first bytes, with the way to get at the content.
+_PACKINGS = {
+    b"BZh": "compressed with bzip2; pipe it in, as in `bzcat FILE | commtrace parse -`",
+    b"\xfd7zXZ\0": "compressed with xz; pipe it in, as in `xzcat FILE | commtrace parse -`",
+    b"PK\3\4": "a zip archive, or a PyTorch checkpoint; if it holds logs, unpack it and give the folder",
+    b"\x1f\x8b": "compressed twice; decompress it once",
+}
+_TAR_MAGIC = slice(257, 262)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,43 +38,149 @@ class Source:
     path: Path
     name: str  # For messages.
     named: bool = True  # Given by name, and not merely found in a folder.
+    # What reading has run into so far. It fills in the process that reads, which must pass it on to the Trace.
+    warnings: list[str] = dataclasses.field(default_factory=list, compare=False)
 
     @cached_property
     def head(self) -> bytes:
         """The first bytes after decompression, for telling formats apart."""
         return next(self.blocks(HEAD_BYTES), b"")
 
-    def blocks(self, size_bytes: int = BLOCK_BYTES) -> Iterator[bytes]:
-        """The content in pieces. A compressed file that was cut short yields what it holds."""
+    @cached_property
+    def expected_bytes(self) -> int:
+        """About how long the content is, for choosing how to read it."""
         try:
             with self.path.open("rb") as file:
-                stream = cast(BinaryIO, gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
-                yield from iter(lambda: stream.read(size_bytes), b"")
+                return self.path.stat().st_size * (_USUAL_COMPRESSION if codec_of(file.read(4)) else 1)
+        except OSError:
+            return 0
+
+    @property
+    def is_text(self) -> bool:
+        if text_encoding(self.head) != "utf-8-sig":
+            return True
+        # A crash can leave a run of zeros in a log on a network file system.
+        content = self.head.replace(b"\0", b"")
+        controls = len(content) - len(content.translate(None, _CONTROLS))
+        return controls < _BINARY_SHARE * len(content) and not _packing(self.head)
+
+    def blocks(self, size_bytes: int = BLOCK_BYTES) -> Iterator[bytes]:
+        """The content in pieces of `size_bytes`. A compressed file that was cut short yields what it holds."""
+        try:
+            with self.path.open("rb") as file:
+                if codec := codec_of(file.peek(4)):
+                    yield from _in_blocks(self._until_damage(decompressed(file, codec, self.name)), size_bytes)
+                else:
+                    yield from iter(lambda: file.read(size_bytes), b"")
         except OSError as error:
-            raise InputError(f"{self.name}: cannot read ({error.strerror or error}); check the path") from error
+            if self.named:
+                raise _unreadable(self.name, error) from error
+            self.warn(f"{self.name} was left out: cannot read ({error.strerror or error}).")
 
     def read(self) -> bytes:
-        return b"".join(self.blocks())
+        return b"".join(self.blocks(max(BLOCK_BYTES, min(self.expected_bytes, 2**28))))
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+    def _until_damage(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        try:
+            yield from pieces
+        except DamagedStream as damage:
+            self.warn(f"{self.name} is {damage}; what comes before that point was read.")
+
+
+def why_unusable(source: Source) -> str | None:
+    """For a source in which no format found anything: the error's text, unless it is simply text of another kind."""
+    if not source.head and source.warnings:
+        return f"{source.name}: damaged or unreadable from its first byte; copy it again"
+    if not source.head.decode(text_encoding(source.head), errors="replace").strip():
+        return f"{source.name}: the file is empty; check that the job wrote its output there"
+    if packing := _packing(source.head):
+        return f"{source.name}: {packing}"
+    if not source.is_text:
+        return f"{source.name}: a binary file of no known format; give the job's text log or a profiler trace"
+    return None
+
+
+def _packing(head: bytes) -> str | None:
+    if head[_TAR_MAGIC] == b"ustar":
+        return "a tar archive; unpack it and give the folder"
+    return next((advice for magic, advice in _PACKINGS.items() if head.startswith(magic)), None)
+
+
+def _in_blocks(pieces: Iterable[bytes], size_bytes: int) -> Iterator[bytes]:
+    held: list[bytes] = []
+    held_bytes = 0
+    for piece in pieces:
+        held.append(piece)
+        held_bytes += len(piece)
+        if held_bytes >= size_bytes:
+            data = b"".join(held)
+            held_bytes %= size_bytes
+            whole = len(data) - held_bytes
+            yield from (data[start : start + size_bytes] for start in range(0, whole, size_bytes))
+            held = [data[whole:]]
+    if held_bytes:
+        yield b"".join(held)
 
 
 @contextlib.contextmanager
 def sources_of(inputs: Sequence[Path]) -> Iterator[list[Source]]:
     """Every file among `inputs`, once. A saved trace is one source, and `-` is standard input."""
     with tempfile.TemporaryDirectory(prefix="commtrace-") as scratch:
-        found = [source for path in inputs for source in _expand(path, Path(scratch))]
-        yield list({source.path.resolve(): source for source in found}.values())
+        found: dict[Path, Source] = {}
+        for number, path in enumerate(dict.fromkeys(inputs)):
+            for source in _named(path, Path(scratch, str(number))):
+                if source.named or source.path.resolve() not in found:
+                    found[source.path.resolve()] = source
+        yield list(found.values())
 
 
-def _expand(path: Path, scratch: Path, named: bool = True) -> Iterator[Source]:
-    if named and str(path) == "-":
-        with (scratch / "stdin").open("wb") as copy:
-            shutil.copyfileobj(sys.stdin.buffer, copy)
-        yield Source(scratch / "stdin", "standard input")
-    elif path.is_dir() and not is_saved_trace(path):
-        for child in sorted(path.iterdir()):
-            if not child.name.startswith("."):
-                yield from _expand(child, scratch, named=False)
-    elif path.exists():
-        yield Source(path, str(path), named)
-    elif named:
-        raise InputError(f"{path}: no such file or folder; check the path")
+def _named(path: Path, spool: Path) -> list[Source]:
+    try:
+        if str(path) == "-":
+            return [_spooled(sys.stdin.buffer, spool, "standard input")]
+        mode = path.stat().st_mode
+        if stat.S_ISDIR(mode) and not is_saved_trace(path):
+            if sources := list(_in_folder(path, set())):
+                return sources
+            raise InputError(f"{path}: the folder holds no files; check the path")
+        if stat.S_ISDIR(mode) or stat.S_ISREG(mode):
+            return [Source(path, str(path))]
+        if not stat.S_ISFIFO(mode):
+            raise InputError(f"{path}: a device or socket, not a file; give a file, a folder or - for standard input")
+        with path.open("rb") as pipe:
+            return [_spooled(pipe, spool, str(path))]
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file or folder; check the path") from None
+    except OSError as error:
+        raise _unreadable(str(path), error) from error
+
+
+def _spooled(stream: BinaryIO, spool: Path, name: str) -> Source:
+    """A pipe can be read only once, and by one process, so it is copied to a file."""
+    with spool.open("wb") as copy:
+        shutil.copyfileobj(stream, copy, BLOCK_BYTES)
+    return Source(spool, name)
+
+
+def _in_folder(folder: Path, visited: set[Path]) -> Iterator[Source]:
+    """The files under `folder`, but no hidden ones, pipes or broken links. `visited` ends a loop of links."""
+    visited.add(folder.resolve())
+    for child in sorted(folder.iterdir()):
+        if child.name.startswith("."):
+            continue
+        try:
+            if child.is_file() or (child.is_dir() and is_saved_trace(child)):
+                yield Source(child, str(child), named=False)
+            elif child.is_dir() and child.resolve() not in visited:
+                yield from _in_folder(child, visited)
+        except OSError as error:
+            warning = f"{child} was left out: cannot read ({error.strerror or error})."
+            yield Source(child / "unreadable", str(child), named=False, warnings=[warning])
+
+
+def _unreadable(name: str, error: OSError) -> InputError:
+    return InputError(f"{name}: cannot read ({error.strerror or error}); check the path and its permissions")

@@ -1,0 +1,9 @@
+"""DeepSpeed's log: the comms logger's lines and tables, timers, steps, the config dump and the launcher's lines."""
+
+from commtrace.parsers.contract import LogFormat
+from commtrace.parsers.formats.deepspeed.build import build
+from commtrace.parsers.formats.deepspeed.condense import condense
+from commtrace.parsers.formats.deepspeed.records import scan
+from commtrace.parsers.formats.deepspeed.runs import run_starts
+
+FORMAT = LogFormat("deepspeed", scan, build, run_starts, condense=condense)

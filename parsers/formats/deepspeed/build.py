@@ -1,0 +1,125 @@
+"""One run's records to a Trace."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from commtrace.parsers.contract import ReadOptions
+from commtrace.parsers.formats.deepspeed import remarks
+from commtrace.parsers.formats.deepspeed.events import events_of, placed_lines, placed_rows
+from commtrace.parsers.formats.deepspeed.facts import params_of, stated_facts, with_traffic_facts
+from commtrace.parsers.formats.deepspeed.groups import Inference, inferred_group, named_group, with_roles
+from commtrace.parsers.formats.deepspeed.log import Log, log_of
+from commtrace.parsers.formats.deepspeed.members import NamedGroup, least_world_size, named_groups, roles_of, sizes_of
+from commtrace.parsers.formats.deepspeed.records import Record, is_record
+from commtrace.parsers.formats.deepspeed.runs import one_run
+from commtrace.parsers.formats.deepspeed.settings import count
+from commtrace.parsers.formats.deepspeed.steps import Steps, steps_of
+from commtrace.parsers.formats.deepspeed.summary import calls_only_in
+from commtrace.parsers.formats.deepspeed.timers import timers_of
+from commtrace.parsers.formats.deepspeed.times import refined_ms
+from commtrace.parsers.sources import Source
+from commtrace.runtime.errors import InputError
+from commtrace.trace.facts import Facts, Origin
+from commtrace.trace.model import Trace
+from commtrace.trace.operations import Role
+from commtrace.trace.schema import GROUPS, Phase
+from commtrace.training.layout import Layout, layout_of
+
+_LAYOUT_FACTS = ("gpus", "tp", "pp", "cp", "ep", "dp")
+
+
+def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions) -> Trace | None:
+    records, warnings = one_run(records, sources, options.run)
+    log = log_of(records)
+    if not log.is_deepspeed:
+        return None
+    facts = stated_facts(log, options.assumed)
+    known = facts.overlay(options.assumed)
+    training = log.calls.filter(pl.col("at").cast(pl.Int64) > log.startup.end_at)
+    steps = steps_of(log.others, training, _micro_batches(log, known), known.global_batch)
+    step_count = _steps_summarised(log, steps)
+    facts = facts.learn(Origin.DERIVED, steps=step_count)
+    calls = _all_calls(log, steps, options.assumed.steps or step_count or int(steps.ends["steps"].sum()) or None, known)
+    step_table = steps.table(log.startup)
+    trace = Trace.of(facts, steps=step_table, timers=timers_of(log.others, steps), warnings=warnings)
+    if not calls.is_empty():
+        trace = _with_events(trace, calls, log, options.assumed)
+    known = trace.facts.overlay(options.assumed)
+    return trace.replace(hints=remarks.hints(log, trace, known)).warn(*remarks.warnings(log, steps, trace, known))
+
+
+def _micro_batches(log: Log, known: Facts) -> int | None:
+    if stated := count(log.settings, "gradient_accumulation_steps"):
+        return stated
+    if known.global_batch and known.micro_batch and known.gpus:
+        replicas = max(1, known.gpus // ((known.tp or 1) * (known.pp or 1) * (known.cp or 1)))
+        return known.global_batch // (known.micro_batch * replicas) or None
+    return None
+
+
+def _steps_summarised(log: Log, steps: Steps) -> int | None:
+    """The steps that a log's only calls, those of its summary, were made in, if not all that the markers show."""
+    if log.summary is None or not log.calls.is_empty():
+        return None
+    before = pl.col("at") < log.summary.rows["at"].max()
+    timed = log.others.filter(before, is_record(Record.STEP_TIMERS)).height
+    covered = max(timed, int(steps.ends.filter(before)["steps"].sum()))
+    return covered if covered not in (0, steps.ends["steps"].sum()) else None
+
+
+def _all_calls(log: Log, steps: Steps, step_count: int | None, known: Facts) -> pl.DataFrame:
+    calls = log.calls if log.running_totals else log.calls.with_columns(time_ms=refined_ms(known.gpus))
+    calls = placed_lines(calls, log.startup, steps, log.summary).cast({"repeats": pl.Int64})
+    if log.summary is None:
+        return calls
+    rows = calls_only_in(log.summary, log.calls)
+    if log.summary_holds_totals:
+        rows = rows.with_columns(time_ms=pl.lit(None, pl.Float64))
+    return pl.concat([calls, placed_rows(rows, step_count)], how="diagonal")
+
+
+def _with_events(trace: Trace, calls: pl.DataFrame, log: Log, assumed: Facts) -> Trace:
+    facts = trace.facts
+    named = named_groups(calls)
+    facts = facts.fill(Origin.DERIVED, gpus=least_world_size(named))
+    known = facts.overlay(assumed)
+    roles = roles_of(named, known)
+    if named and known.gpus:
+        facts = facts.learn(Origin.DERIVED, **sizes_of(named, roles, known.gpus))
+    facts = with_traffic_facts(facts, calls)
+    known = facts.overlay(assumed)
+    logs_tp = count(log.settings, "autotp_size") is not None or ("stage" not in log.settings and bool(assumed.tp))
+    inference = Inference(_layout(known, assumed), known, logs_tp, _micro_batches(log, known))
+    calls, groups = _with_groups(with_roles(calls, inference), named, roles, inference)
+    trace = trace.replace(facts=facts, events=events_of(calls, known), groups=groups)
+    replicas = trace.events.filter(
+        pl.col("phase") == Phase.TRAINING, pl.col("group").is_in(groups.filter(name=Role.DP)["group"].implode())
+    )
+    return trace.replace(
+        facts=facts.fill(Origin.DERIVED, params=params_of(replicas, trace, inference, log.settings)),
+        ranks=pl.DataFrame({"rank": [0], "recorded": [True]}),
+    )
+
+
+def _layout(known: Facts, assumed: Facts) -> Layout | None:
+    if known.lacks("gpus", "dp") == ["gpus", "dp"]:
+        return None
+    try:
+        return layout_of(known)
+    except InputError:
+        if len(assumed.lacks(*_LAYOUT_FACTS)) < len(_LAYOUT_FACTS):
+            raise
+        return None
+
+
+def _with_groups(
+    calls: pl.DataFrame, named: dict[str, NamedGroup], roles: dict[str, str], inference: Inference
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    members = pl.col("members").cast(pl.String)
+    calls = calls.with_columns(role=pl.when(members.is_in(list(named))).then(members).otherwise("role"))
+    keys = calls["role"].unique(maintain_order=True)
+    rows = [named_group(named[key], roles[key]) if key in named else inferred_group(key, inference) for key in keys]
+    groups = pl.DataFrame([row | {"group": number} for number, row in enumerate(rows)], schema=dict(GROUPS))
+    by_key = groups.select("group", role=keys, group_name="name", group_size="size")
+    return calls.join(by_key, on="role", how="left", maintain_order="left"), groups

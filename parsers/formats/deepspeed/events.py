@@ -1,0 +1,102 @@
+"""From records to events: each call once, with its phase, step, time and whole-buffer size."""
+
+import polars as pl
+
+from commtrace.parsers.formats.deepspeed.runs import Startup
+from commtrace.parsers.formats.deepspeed.steps import NS_PER_MS, SCALAR_BYTES, Steps, to_ns
+from commtrace.parsers.formats.deepspeed.summary import Summary
+from commtrace.trace.facts import Facts
+from commtrace.trace.operations import Op, Role, op_from_name
+from commtrace.trace.schema import EVENTS, Phase, Timing
+
+# `msg size` is this rank's own part for these, and the whole buffer for the rest.
+SHARDED = (Op.ALL_GATHER, Op.GATHER, Op.SCATTER)
+_STARTUP_CALLERS = "^(?:_broadcast_model|_zero_init_param|_post_init_method|_setup_for_real_optimizer|_create_fp16_)"
+_OP, _AT = pl.col("op"), pl.col("at")
+
+
+def with_names(calls: pl.DataFrame) -> pl.DataFrame:
+    """`calls` with the `name`, `caller` and `op` of each one's label."""
+    label = pl.col("label").cast(pl.String)
+    labels = calls.select(pl.col("label").unique()).with_columns(
+        name=label.str.extract(r"^(\S+)"), caller=label.str.extract(r"Func: (.+)\]")
+    )
+    labels = labels.with_columns(
+        pl.col("name", "caller").cast(pl.Categorical),
+        op=pl.Series([op_from_name(name).value for name in labels["name"]], dtype=EVENTS["op"]),
+    )
+    return calls.join(labels, on="label", how="left", maintain_order="left")
+
+
+def placed_lines(calls: pl.DataFrame, startup: Startup, steps: Steps, summary: Summary | None) -> pl.DataFrame:
+    """The calls that have lines, with `phase` and `step`. What follows the last whole step is not part of training."""
+    by_logger = (pl.col("name") == "log_summary_barrier") | (pl.col("caller") == "log_all").fill_null(False)
+    if summary and not summary.own_spans.is_empty():
+        inside = pl.lit(summary.own_spans["start"]).search_sorted(_AT) > pl.lit(summary.own_spans["end"]).search_sorted(
+            _AT
+        )
+        by_logger |= inside
+    ends = steps.ends
+    index = ends["at"].search_sorted(calls["at"], "left")
+    step = pl.concat([ends["step"], pl.Series([None], dtype=pl.Int64)]).gather(index)
+    calls = calls.with_columns(step=step, by_logger=by_logger, in_order=pl.col("rolled_ms").is_null())
+    phase = (
+        pl.when(_AT.cast(pl.Int64) <= startup.end_at)
+        .then(pl.lit(Phase.STARTUP.value))
+        .when(pl.col("by_logger") | (pl.col("step").is_null() & (ends.height > 1)))
+        .then(pl.lit(Phase.TEARDOWN.value))
+        .otherwise(pl.lit(Phase.TRAINING.value))
+    )
+    # A step that is partly rolled up would look shorter of calls than it was.
+    whole = pl.col("step") < pl.col("step").filter(~pl.col("in_order")).min().fill_null(2**62)
+    return calls.with_columns(phase=phase, timing=pl.lit(Timing.CALL.value)).with_columns(
+        step=pl.when(pl.col("phase") == Phase.TRAINING, whole).then("step")
+    )
+
+
+def placed_rows(rows: pl.DataFrame, step_count: int | None) -> pl.DataFrame:
+    """The calls that only a summary reports. It has no order, so the phase goes by the kind of call."""
+    caller = pl.col("caller").cast(pl.String)
+    by_logger = (pl.col("name") == "log_summary_barrier") | (caller == "log_all").fill_null(False)
+    recurs = (pl.col("printed_bytes") <= SCALAR_BYTES) & (pl.col("repeats") >= (step_count or 2))
+    sets_up = (
+        ((_OP == Op.BROADCAST) & ~recurs) | ((_OP == Op.BARRIER) & ~recurs) | caller.str.contains(_STARTUP_CALLERS)
+    )
+    phase = (
+        pl.when(by_logger)
+        .then(pl.lit(Phase.TEARDOWN.value))
+        .when(sets_up)
+        .then(pl.lit(Phase.STARTUP.value))
+        .otherwise(pl.lit(Phase.TRAINING.value))
+    )
+    return rows.with_columns(phase=phase, by_logger=by_logger, in_order=False, timing=pl.lit(Timing.MEAN.value))
+
+
+def events_of(calls: pl.DataFrame, facts: Facts) -> pl.DataFrame:
+    """As `schema.EVENTS`, from calls that know their `group`, its `group_name` and its `group_size`."""
+    of_replicas = (pl.col("phase") == Phase.TRAINING) & pl.col("group_name").is_in([Role.DP.value, "hpz"])
+    gathers = of_replicas & (_OP == Op.ALL_GATHER) & (facts.zero == 3)
+    reduces = (
+        of_replicas
+        & _OP.is_in([Op.ALL_REDUCE, Op.REDUCE, Op.REDUCE_SCATTER])
+        & (pl.col("printed_bytes") > SCALAR_BYTES)
+    )
+    overlaps = facts.overlap_dp if facts.overlap_dp is not None else facts.zero == 3
+    # On a GPU the logger waits for the device. On gloo nothing waits for a call that was made asynchronously.
+    enqueued = gathers & (facts.backend == "gloo")
+    return calls.with_columns(duration_ns=to_ns(pl.col("time_ms"))).select(
+        "op",
+        "name",
+        "caller",
+        "group",
+        "step",
+        "phase",
+        "duration_ns",
+        rank=0,
+        stream=0,
+        calls="repeats",
+        size_bytes=pl.col("printed_bytes") * pl.when(_OP.is_in(SHARDED)).then("group_size").otherwise(1),
+        start_ns=pl.col("stamp_ms") * NS_PER_MS - pl.col("duration_ns"),
+        timing=pl.when(enqueued).then(pl.lit(Timing.ENQUEUE.value)).otherwise("timing"),
+        asynchronous=gathers | (reduces & overlaps),
+    )

@@ -1,0 +1,96 @@
+"""The run's facts: those that the log states, and those that its traffic shows."""
+
+import polars as pl
+
+from commtrace.parsers.formats.deepspeed.groups import Inference
+from commtrace.parsers.formats.deepspeed.log import Log
+from commtrace.parsers.formats.deepspeed.records import Record, is_record
+from commtrace.parsers.formats.deepspeed.settings import (
+    ELEMENT_BYTES,
+    Settings,
+    config_facts,
+    count,
+    gradient_element_bytes,
+)
+from commtrace.parsers.formats.deepspeed.sizes import bytes_per_step
+from commtrace.parsers.formats.deepspeed.steps import SCALAR_BYTES
+from commtrace.parsers.formats.deepspeed.world import layout_facts, world_size_from_bandwidths
+from commtrace.trace.facts import Facts, Origin
+from commtrace.trace.model import Trace
+from commtrace.trace.operations import Op
+from commtrace.trace.schema import Phase
+from commtrace.trace.steps import step_stats
+from commtrace.trace.vocabulary import facts_from_log
+
+
+def stated_facts(log: Log, assumed: Facts) -> Facts:
+    """What Megatron, on top of DeepSpeed, may know better is `derived`, so that its word wins."""
+    settings = log.settings
+    world_size = world_size_from_bandwidths(log.calls) if not log.calls.is_empty() else None
+    if world_size is None and log.summary:
+        world_size = world_size_from_bandwidths(log.summary.rows)
+    facts = config_facts(settings, Origin.MEASURED).overlay(layout_facts(settings, world_size, assumed))
+    measured = facts_from_log(
+        Origin.MEASURED,
+        backend=settings.get("backend"),
+        params=count(settings, "params"),
+        peak_memory_bytes=_peak_memory_bytes(log),
+        comms_logger=True if log.summary or not log.calls.is_empty() else None,
+    )
+    derived = facts_from_log(
+        Origin.DERIVED,
+        framework="deepspeed",
+        backend="gloo" if settings.get("accelerator") == "cpu" else None,
+        startup_s=_startup_s(log),
+        # With AutoTP the dump counts the batch once for each tensor-parallel rank.
+        global_batch=facts.global_batch and facts.global_batch // (count(settings, "autotp_size") or 1),
+        # Autocast, or a framework's own casts, do not show in the config.
+        precision=facts.precision if facts.precision == "fp32" else None,
+    )
+    return facts.overlay(derived).overlay(measured)
+
+
+def _peak_memory_bytes(log: Log) -> int | None:
+    """From `MaxMemAllocated=9.4GB`. The figures of start-up leave the activations out."""
+    lines = log.others.filter(is_record(Record.THROUGHPUT))["text"]
+    gibibytes = lines.str.extract(r"MaxMemAllocated=([0-9]{1,6}\.[0-9]+)GB").cast(pl.Float64).max()
+    return round(gibibytes * 2**30) if isinstance(gibibytes, float) else None
+
+
+def _startup_s(log: Log) -> float | None:
+    opened_ms = log.others.filter(is_record(Record.LAUNCH, Record.OPENING))["stamp_ms"].min()
+    return (log.startup.end_ms - opened_ms) / 1000 if log.startup.end_ms and isinstance(opened_ms, int) else None
+
+
+def with_traffic_facts(facts: Facts, calls: pl.DataFrame) -> Facts:
+    """Only ZeRO-3 both gathers and reduce-scatters among replicas, though sequence parallelism does so in its layers."""
+    stock = calls.filter(pl.col("phase") == Phase.TRAINING, pl.col("members").is_null())
+    sharded = {Op.ALL_GATHER, Op.REDUCE_SCATTER} <= set(stock["op"].unique())
+    return facts.fill(Origin.DERIVED, zero=3 if sharded and (facts.tp or 1) == 1 else None)
+
+
+def params_of(replicas: pl.DataFrame, trace: Trace, inference: Inference, settings: Settings) -> int | None:
+    """From the events of the data-parallel groups: each step gathers every weight once, or else reduces its gradient."""
+    facts, layout, op = inference.facts, inference.layout, pl.col("op")
+    # Rank 0 sees one stage and one slice, and the others hold other shares of the embeddings.
+    if layout is None or layout.tp * layout.pp > 1:
+        return None
+    gradient_bytes = gradient_element_bytes(settings, facts.precision)
+    if facts.zero == 3:
+        moved = op == Op.REDUCE_SCATTER
+        element_bytes = gradient_bytes and inference.micro_batches and gradient_bytes * inference.micro_batches
+    elif facts.zero == 0:
+        moved, element_bytes = op == Op.ALL_REDUCE, gradient_bytes
+    else:
+        moved, element_bytes = op == Op.ALL_GATHER, ELEMENT_BYTES.get(facts.precision or "")
+    events = replicas.filter(moved, pl.col("size_bytes") > SCALAR_BYTES)
+    if layout.ep > 1:
+        of_experts = trace.groups.filter(name="dp", size=layout.expert_dp)["group"]
+        if of_experts.is_empty():
+            return None
+        copies = pl.when(pl.col("group").is_in(of_experts.implode())).then(layout.ep).otherwise(1)
+        events = events.with_columns(pl.col("size_bytes") * copies)
+    moved_bytes = bytes_per_step(events, trace.steps, facts.steps or step_stats(trace).count)
+    return facts_from_log(
+        Origin.DERIVED, params=moved_bytes and element_bytes and round(moved_bytes / element_bytes)
+    ).params

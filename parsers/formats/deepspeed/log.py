@@ -1,0 +1,68 @@
+"""One run's records, sorted into what they say."""
+
+import dataclasses
+
+import polars as pl
+
+from commtrace.parsers.formats.deepspeed.events import with_names
+from commtrace.parsers.formats.deepspeed.records import Record, is_record
+from commtrace.parsers.formats.deepspeed.runs import Startup, startup_of
+from commtrace.parsers.formats.deepspeed.settings import Settings, settings_in, version_of
+from commtrace.parsers.formats.deepspeed.steps import with_step_stamps
+from commtrace.parsers.formats.deepspeed.summary import Summary, summary_of
+from commtrace.parsers.formats.deepspeed.times import are_running_totals, own_ms, prints_totals, without_unknown_firsts
+from commtrace.trace.operations import Op
+
+# Calls outside the timed phases, such as those of evaluation, can add this much to a summary's time.
+_UNTIMED_FACTOR = 1.5
+_MOST_SETTING_LINES = 20_000
+# Other programs print lines like these too.
+_AMBIGUOUS = (Record.EPOCH, Record.MICRO_STEP, Record.TABLE_LABEL, Record.TABLE_ROW, Record.SETTING)
+
+
+@dataclasses.dataclass(frozen=True)
+class Log:
+    calls: pl.DataFrame  # With `name`, `caller`, `op` and each one's own `time_ms`.
+    others: pl.DataFrame
+    settings: Settings
+    startup: Startup
+    summary: Summary | None  # Its rows have names too.
+    running_totals: bool
+
+    @property
+    def is_deepspeed(self) -> bool:
+        rows_of_json = {"overlap_comm", "reduce_bucket_size", "accelerator"}
+        telling = not self.others.filter(~is_record(*_AMBIGUOUS)).is_empty()
+        return telling or not self.calls.is_empty() or bool(self.summary or self.settings.keys() - rows_of_json)
+
+    @property
+    def summary_holds_totals(self) -> bool | None:
+        """Whether the summary's times are sums of running totals. None where the log cannot tell."""
+        if self.summary is None or self.calls.height > 2:
+            return self.running_totals
+        if (by_version := prints_totals(version_of(self.settings))) is not None:
+            return by_version
+        timers = self.others.filter(is_record(Record.STEP_TIMERS))
+        if timers["text"].str.contains("log_dist]", literal=True).any():  # Timer lines lost their prefix in 0.18.0.
+            return False
+        rows = self.summary.rows.filter(~pl.col("op").is_in([Op.BROADCAST, Op.BARRIER, Op.SEND, Op.RECV]))
+        in_steps_ms, in_calls_ms = float(timers["printed_ms"].sum()), float(rows["total_ms"].sum())
+        if 0 < _UNTIMED_FACTOR * in_steps_ms < in_calls_ms and "last_rank" not in self.settings:
+            return True
+        # The sum of n running totals is n/2 times the true one.
+        return False if in_calls_ms < in_steps_ms and timers.height >= 100 else None
+
+
+def log_of(records: pl.DataFrame) -> Log:
+    calls, others = records.filter(is_record(Record.CALL)), records.filter(~is_record(Record.CALL))
+    stating = others.filter(is_record(Record.OPENING, Record.READY, Record.SETTING))["text"]
+    settings = settings_in(stating.unique(maintain_order=True).head(_MOST_SETTING_LINES))
+    startup = startup_of(records)
+    running_totals = calls.height > 1 and are_running_totals(calls, version_of(settings))
+    others = with_step_stamps(others, calls, "at")
+    calls = with_names(calls.drop("text", "step").with_columns(time_ms=own_ms(running_totals)))
+    if running_totals and not startup.seen:
+        calls = without_unknown_firsts(calls)
+    if summary := summary_of(others):
+        summary = dataclasses.replace(summary, rows=with_names(summary.rows))
+    return Log(calls, others, settings, startup, summary, running_totals)

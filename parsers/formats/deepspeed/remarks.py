@@ -1,0 +1,99 @@
+"""Reasons to doubt a figure of a DeepSpeed log, and what to turn on to learn more."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from commtrace.parsers.formats.deepspeed.events import SHARDED
+from commtrace.parsers.formats.deepspeed.log import Log
+from commtrace.parsers.formats.deepspeed.records import Record
+from commtrace.parsers.formats.deepspeed.steps import Steps
+from commtrace.parsers.formats.deepspeed.times import VERSIONS_WITH_TOTALS
+from commtrace.runtime.units import format_percent, format_seconds
+from commtrace.trace.facts import Facts
+from commtrace.trace.model import Trace
+from commtrace.trace.operations import Op, Role
+from commtrace.trace.schema import Phase
+
+
+def warnings(log: Log, steps: Steps, trace: Trace, known: Facts) -> Iterator[str]:
+    yield from _about_times(log)
+    if not trace.events.is_empty():
+        yield from _about_groups(trace, known)
+    if steps.marker == Record.CALL:
+        yield "The log marks too few steps, so their ends were read from the optimizer's own all-reduces."
+    elif steps.marker == Record.STEP_TIMERS and not steps.on_the_clock:
+        yield "A step is the sum of the fwd, bwd and step timers here, which leaves out loading the data."
+
+
+def _about_times(log: Log) -> Iterator[str]:
+    if log.running_totals:
+        yield (
+            f"The times only ever rise, as DeepSpeed {VERSIONS_WITH_TOTALS} print running totals; "
+            "each call's own time was taken as the rise since the last of its name."
+        )
+    elif log.summary_holds_totals:
+        yield (
+            f"The summary adds up running totals, a fault of DeepSpeed {VERSIONS_WITH_TOTALS}, so its times were "
+            'left out. Upgrade, or set "verbose": true, whose lines can be repaired.'
+        )
+    elif log.summary_holds_totals is None:
+        yield (
+            f"If this is DeepSpeed {VERSIONS_WITH_TOTALS}, the summary adds up running totals and all its times are "
+            "too long; the log does not give its version."
+        )
+    if (
+        negative := (log.calls["time_ms"] < 0).sum()
+        + (log.summary.rows["total_ms"] < 0 if log.summary else pl.Series([False])).sum()
+    ):
+        yield f"{negative:,} negative times were left out."
+    if rolled := log.calls.drop_nulls("rolled_ms")["repeats"].sum():
+        yield (
+            f"The log is long: its first {log.calls['rolled_ms'].null_count():,} calls are kept one by one, and the "
+            f"other {rolled:,} are counted by operation, size and time, without their order."
+        )
+    if (
+        log.summary
+        and log.summary.waiting_ms
+        and log.summary.transfer_ms
+        and log.summary_holds_totals is not True
+        and not log.running_totals
+    ):
+        waiting_ms, transfer_ms = log.summary.waiting_ms, log.summary.transfer_ms
+        if waiting_ms > 0 < transfer_ms:
+            yield (
+                f"By DeepSpeed's straggler table, {format_percent(waiting_ms / (waiting_ms + transfer_ms))} of rank 0's "
+                f"time in training's calls ({format_seconds(waiting_ms / 1000)}) was waiting for other ranks."
+            )
+
+
+def _about_groups(trace: Trace, known: Facts) -> Iterator[str]:
+    ops = set(trace.events.filter(pl.col("phase") == Phase.TRAINING)["op"].unique())
+    if known.gpus is None and known.dp is None:
+        lost = "bus bandwidths and the sizes of all-gathers" if ops & set(SHARDED) else "bus bandwidths"
+        yield f"The log does not show how many ranks there were, so {lost} are unknown; add --assume gpus=N."
+    elif ops & {Op.SEND, Op.RECV} and (known.pp or 1) == 1:
+        yield "The job sends between ranks, but the log does not show its pipeline; add --assume pp=N."
+    if Op.ALL_TO_ALL in ops and (known.ep or 1) == (known.cp or 1) == 1:
+        yield "All-to-alls were taken to span all replicas; if the job has experts, add --assume ep=N."
+    if (known.ep or 1) > 1 and trace.groups.filter(name=Role.DP)["size"].n_unique() == 1:
+        yield "The experts' gradients and weights could not be told from the others', so their groups read too large."
+
+
+def hints(log: Log, trace: Trace, known: Facts) -> Iterator[str]:
+    if trace.events.is_empty():
+        yield (
+            'For the time of each collective, add "comms_logger": {"enabled": true, "verbose": true, "debug": true} '
+            "to the DeepSpeed config for a short run; it makes every call block."
+        )
+        return
+    if log.calls.is_empty():
+        yield 'For each call\'s own time and order, set "verbose": true in comms_logger, and "log_level": "info".'
+    if trace.steps.is_empty() and known.step_s is None:
+        yield 'For step times, set "steps_per_print": 1 or "wall_clock_breakdown": true, or add --assume step_s=SECONDS.'
+    divided = any((size or 1) > 1 for size in (known.tp, known.pp, known.ep, known.cp))
+    if divided and trace.events["caller"].count() == 0 and log.calls["members"].count() == 0:
+        yield 'To tell the groups apart more surely, set "debug": true in comms_logger, which prints each caller.'
+    if known.backend is None and known.zero == 3:
+        yield "If this ran on CPUs, add --assume backend=gloo: ZeRO-3's all-gathers then log only the time to start."
+    yield "The logger makes each call block and sees only rank 0; overlap and stragglers need a PyTorch profiler trace."

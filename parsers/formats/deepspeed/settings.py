@@ -1,0 +1,141 @@
+"""What start-up lines and a DeepSpeed config say about a run."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from commtrace.trace.facts import Facts, Origin
+from commtrace.trace.vocabulary import facts_from_log
+
+Settings = dict[str, str]
+
+_NUMBER = r"[0-9][0-9,]{0,18}(?:\.[0-9]{1,9}e\+[0-9]{2})?"
+_DUMP = r"config\.py:[0-9]+:print\] +"
+# Each pattern's named groups are settings. Those of the config have its names; later lines win.
+_PATTERNS = (
+    # [Rank 0] DeepSpeed info: version=0.14.0, git-hash=unknown; gone from the default output since 0.17.6
+    r"DeepSpeed info: version=(?P<version>[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4})[^,]*,",
+    r"Initializing (?:TorchBackend in DeepSpeed|torch distributed) with backend:? (?P<backend>nccl|gloo)",
+    r"Setting ds_accelerator to (?P<accelerator>\w+) ",
+    # [launch.py:163:main] dist_world_size=16, and nnodes=2, num_local_procs=8, node_rank=0
+    r"\] dist_world_size=(?P<ranks>[0-9]{1,9})",
+    r"\] nnodes=[0-9]+, num_local_procs=(?P<local_ranks>[0-9]{1,9}),",
+    r"WORLD INFO DICT: (?P<hosts>\{.*\})",
+    r"Discovered MPI settings of world_rank=0, local_rank=0, world_size=(?P<ranks>[0-9]{1,9}),",
+    # Using topology: {ProcessCoord(pipe=0, data=0, model=0): 0, ..., ProcessCoord(pipe=1, data=1, model=3): 15}
+    r"Using topology: \{.*\(pipe=(?P<last_stage>[0-9]{1,9}), data=(?P<last_replica>[0-9]{1,9})"
+    r"(?:, model=(?P<last_slice>[0-9]{1,9}))?\): (?P<last_rank>[0-9]{1,9})\}",
+    # RANK=0 STAGE=0 LAYERS=3 [0, 3) STAGE_PARAMS=459776 (0.460M) TOTAL_PARAMS=919552 (0.920M) UNIQUE_PARAMS=919552 (..
+    r"RANK=0 STAGE=0 .* UNIQUE_PARAMS=(?P<params>[0-9]{1,15}) ",
+    # The "distributed groups summary" of 0.18 and later. Its model-parallel size includes the pipeline's stages.
+    r"self\.dp_world_size=(?P<dp>[0-9]{1,9})",
+    r"self\.mp_world_size=(?P<mp>[0-9]{1,9})",
+    r"self\.sequence_parallel_size=(?P<sp>[0-9]{1,9})",
+    r"Creating expert and data parallel groups with size (?P<ep>[0-9]{1,9})",
+    r"Creating deepspeed groups with model parallel size (?P<tp>[0-9]{1,9}), expert parallel size (?P<ep>[0-9]{1,9}),",
+    r"Creating (?:torch\.(?P<dtype>\w+)|fp16) ZeRO stage (?P<stage>[0-3]) optimizer",
+    # [config.py:1000:print]   world_size ................... 8; long names get no dots
+    rf"{_DUMP}world_size [. ]+(?P<world_size>[0-9]{{1,9}})",
+    rf"{_DUMP}train_batch_size [. ]+(?P<train_batch_size>[0-9]{{1,9}})",
+    rf"{_DUMP}train_micro_batch_size_per_gpu [. ]+(?P<train_micro_batch_size_per_gpu>[0-9]{{1,9}})",
+    rf"{_DUMP}gradient_accumulation_steps [. ]+(?P<gradient_accumulation_steps>[0-9]{{1,9}})",
+    rf"{_DUMP}zero_optimization_stage [. ]+(?P<stage>[0-3])",
+    rf"{_DUMP}communication_data_type [. ]+(?:torch\.)?(?P<communication_data_type>\w+)",
+    rf"{_DUMP}(?:fp16_enabled [. ]+|float16_config [. ]+enabled=)(?P<fp16>True|False)",
+    rf"{_DUMP}(?:bfloat16_enabled [. ]+|bfloat16_config [. ]+enabled=)(?P<bf16>True|False)",
+    rf"{_DUMP}tensor_parallel_config .* autotp_size=(?P<autotp_size>[0-9]{{1,9}}) ",
+    # zero_config .... stage=2 reduce_bucket_size=500,000,000 overlap_comm=True ...; rows of JSON before 0.7
+    rf"""(?:{_DUMP}zero_config .* |^ +")overlap_comm(?:=|": )(?P<overlap_comm>(?i:true|false))""",
+    rf"""(?:{_DUMP}zero_config .* |^ +")reduce_bucket_size(?:=|": )(?P<reduce_bucket_size>{_NUMBER})[ ,]""",
+    rf"{_DUMP}zero_config .* zero_hpz_partition_size=(?P<zero_hpz_partition_size>[0-9]{{1,9}}) ",
+    rf"{_DUMP}zero_config .* offload_param=(?:\w+\(device=\W*(?:\w+\.)?)?(?P<offload_param>(?i:none|cpu|nvme))",
+    rf"{_DUMP}zero_config .* offload_optimizer=(?:\w+\(device=\W*(?:\w+\.)?)?(?P<offload_optimizer>(?i:none|cpu|nvme))",
+    r"\] CPU Offload: (?P<cpu_offload>True|False)",
+)
+SETTING_LINE = "|".join(re.sub(r"\(\?P<\w+>", "(?:", pattern) for pattern in _PATTERNS)
+
+_PRECISIONS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
+ELEMENT_BYTES = {"fp16": 2, "bf16": 2, "fp32": 4}
+
+
+def settings_in(lines: Iterable[str]) -> Settings:
+    patterns = [re.compile(pattern) for pattern in _PATTERNS]
+    matches = (match for line in lines for pattern in patterns if (match := pattern.search(line)))
+    return {name: value.lower() for match in matches for name, value in match.groupdict().items() if value}
+
+
+def count(settings: Settings, name: str) -> int | None:
+    """None also for zero and for the `auto` of Hugging Face's Trainer."""
+    try:
+        return max(0, int(float(settings[name].replace(",", "")))) or None
+    except (KeyError, ValueError, OverflowError):
+        return None
+
+
+def version_of(settings: Settings) -> tuple[int, ...] | None:
+    return tuple(map(int, settings["version"].split("."))) if "version" in settings else None
+
+
+def config_settings(config: Mapping[str, Any]) -> Settings:
+    """The settings of a `ds_config.json`, with DeepSpeed's defaults for those that it leaves out."""
+
+    def section(parent: Mapping[str, Any], *names: str) -> Mapping[str, Any]:
+        return next((parent[name] for name in names if isinstance(parent.get(name), dict)), {})
+
+    zero = section(config, "zero_optimization")
+    values = {
+        "stage": 0,
+        "overlap_comm": zero.get("stage") == 3,
+        **config,
+        **zero,
+        **section(config, "tensor_parallel"),
+    }
+    values["fp16"] = section(config, "fp16").get("enabled", False)
+    values["bf16"] = section(config, "bf16", "bfloat16").get("enabled", False)
+    for name in ("offload_param", "offload_optimizer"):
+        values[name] = section(zero, name).get("device", "none")
+    return {name: str(value).lower() for name, value in values.items() if not isinstance(value, dict | list)}
+
+
+def config_facts(settings: Settings, origin: Origin) -> Facts:
+    zero = settings.get("stage")
+    overlap = {"true": True, "false": False}.get(settings.get("overlap_comm", ""))
+    precision = _precision(settings)
+    bucket = count(settings, "reduce_bucket_size")
+    element_bytes = gradient_element_bytes(settings, precision)
+    return facts_from_log(
+        origin,
+        zero=zero,
+        precision=precision,
+        micro_batch=count(settings, "train_micro_batch_size_per_gpu"),
+        global_batch=count(settings, "train_batch_size"),
+        tp=count(settings, "autotp_size"),
+        overlap_dp=False if zero == "0" else overlap,
+        overlap_gather=overlap if zero == "3" else None,
+        bucket_bytes=bucket * element_bytes if bucket and element_bytes and zero != "0" else None,
+        hpz=count(settings, "zero_hpz_partition_size") if zero == "3" else None,
+        offload=_offload(settings),
+    )
+
+
+def gradient_element_bytes(settings: Settings, precision: str | None) -> int | None:
+    stated = settings.get("communication_data_type", "")
+    return ELEMENT_BYTES.get(_PRECISIONS.get(stated, stated)) or ELEMENT_BYTES.get(precision or "")
+
+
+def _precision(settings: Settings) -> str | None:
+    if enabled := [name for name in ("fp16", "bf16") if settings.get(name) == "true"]:
+        return enabled[0]
+    if settings.get("fp16") == "false" and settings.get("bf16", "false") == "false":
+        return "fp32"
+    return _PRECISIONS.get(settings.get("dtype", ""))
+
+
+def _offload(settings: Settings) -> str | None:
+    """Only ZeRO-3 moves parameters, whatever the config says."""
+    if settings.get("stage") == "3" and settings.get("offload_param") in ("cpu", "nvme"):
+        return "all"
+    optimizer = {settings.get("offload_optimizer"), settings.get("cpu_offload")}
+    if optimizer & {"cpu", "nvme", "true"}:
+        return "optimizer"
+    return "none" if optimizer & {"none", "false"} else None
