@@ -51,7 +51,7 @@ class Route(NamedTuple):
     link: Link  # The one that limits them.
     senders: tuple[int, ...]  # Ranks of the workload whose outgoing link they fill.
     members: Sequence[int]  # Global ranks of one group.
-    copies: tuple[range, ...] = ()  # Folding: it also stands for `members` plus each sum of one offset per range.
+    copies: tuple[Sequence[int], ...] = ()  # Folding: it stands for `members` plus each sum of one offset from each.
     lane: str | None = None  # Transfers on a rank's routes of one lane never overlap, so they need not share links.
     load: float = 1.0  # Share of the link that one transfer fills at full speed.
 

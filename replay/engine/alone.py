@@ -26,7 +26,7 @@ def effect_alone(workload: Workload, policy: Policy) -> Hashable:
 
 
 def _one_stream_per_queue(workload: Workload) -> bool:
-    """Whether the streams already send in ready order, one at a time. A delay counts from the issue once it is freed."""
+    """Whether the streams already send in ready order, one at a time. Freeing a transfer moves its delay."""
     entrant, graph, movable = Entrant(workload), workload.graph, workload.transfers.movable
     is_movable = np.append(movable, False)[graph.transfer]
     queue = entrant.sender_sets[graph.transfer[is_movable]].astype(np.int64)
@@ -36,13 +36,13 @@ def _one_stream_per_queue(workload: Workload) -> bool:
 
 
 def run_alone(workload: Workload, policy: Policy) -> Timeline:
-    if policy.ordering == "recorded" and not policy.chunk_bytes or effect_alone(workload, policy) == _AS_RECORDED:
+    if (policy.ordering, policy.chunk_bytes) == _AS_RECORDED or effect_alone(workload, policy) == _AS_RECORDED:
         return run(workload)
     from commtrace.replay.engine.simulation import Simulation
 
     within_job = Policy(policy.summary, ordering=policy.ordering, chunk_bytes=policy.chunk_bytes)
     simulation = Simulation([Entrant(workload)], within_job)
-    simulation.start(0, [{}] * len(workload.routes))
+    simulation.start(0, [{}] * len(workload.routes), [route.load for route in workload.routes])
     while not simulation.advance():
         pass
     return simulation.timeline(0)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 from commtrace.replay.engine.board import Board
 
@@ -25,6 +26,11 @@ class Policy:
     head_blocks: bool = False  # Whether a job that must wait holds up those behind it.
     rounds: bool = False  # Whether chunks start only while none is in flight.
     compression: bool = False  # Lossy, of every chunk that starts below the top priority.
+
+    def settings(self) -> dict[str, Any]:
+        """What a user can choose."""
+        names = "ordering", "chunk_bytes", "admission", "weighting", "compression"
+        return {name: getattr(self, name) for name in names}
 
     @property
     def within_job(self) -> str:

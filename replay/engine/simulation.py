@@ -67,7 +67,7 @@ class Simulation:
         self._first_mark = _firsts([entrant.passes + 1 for entrant in entrants])
         self._join_graphs(self._graphs)
         self.state = self._blank_state(tasks)
-        self._jobs = np.zeros(len(entrants), JOB)
+        self._jobs, self._rates = np.zeros(len(entrants), JOB), np.ones(len(self.state.ways))
         self._loads: dict[int, list[Loads]] = {}  # Of the running jobs, per route.
         self._ports: dict[int, set[Hashable]] = {}
         self._network: tuple[Links, Records, Board, Indices] | None = None
@@ -103,8 +103,8 @@ class Simulation:
             progress.met_s[self._first_transfer[job] : self._first_transfer[job + 1]],
         )
 
-    def start(self, job: int, port_loads: Sequence[Loads]) -> None:
-        """Starts a job now. `port_loads` says, per route, which shared links it fills. Their names must sort."""
+    def start(self, job: int, port_loads: Sequence[Loads], rates: Sequence[float]) -> None:
+        """Starts a job now. Per route: the shared links that it fills, whose names must sort, and its `Links.rate`."""
         entrant, clock, ways = self.entrants[job], self.state.clock[0], self.ways(job)
         routes, transfers = entrant.workload.routes, entrant.workload.transfers
         self._ports[job], self._network = {port for loads in port_loads for port in loads}, None
@@ -112,6 +112,7 @@ class Simulation:
             {(job, name): load for name, load in own.items()} | dict(shared)
             for own, shared in zip(own_loads(routes), port_loads, strict=True)
         ]
+        self._rates[self._first_route[job] : self._first_route[job + 1]] = [rate or 1.0 for rate in rates]
         ways["groups"] = [route.groups for route in routes]
         ways["gpus"] = [bool(on) * r.groups * len(r.members) for r, on in zip(routes, port_loads, strict=True)]
         contended = np.array([bool(loads) for loads in self._loads[job]], np.bool_)[transfers.route]
@@ -196,14 +197,12 @@ class Simulation:
         ports = deciding_ports([loads for own in self._loads.values() for loads in own], named)
         dropped = named - set(ports)
         loads_by_route: list[Loads] = [{}] * len(self.state.ways)
-        rates = np.ones(len(self.state.ways))
         uses = np.zeros((len(self.entrants), len(ports)), np.bool_)
         for job, own in self._loads.items():
             routes = slice(self._first_route[job], self._first_route[job + 1])
             loads_by_route[routes] = [_without(loads, dropped) for loads in own]
-            rates[routes] = [route.load or 1.0 for route in self.entrants[job].workload.routes]
             uses[job] = [port in self._ports[job] for port in ports]
-        links = links_from(loads_by_route, rates, ports)
+        links = links_from(loads_by_route, self._rates.tolist(), ports)
         running = np.array(sorted(self._loads, key=lambda job: (self._jobs[job]["priority"], job)), np.int32)
         return links, np.zeros(links.links, CAPACITY), board_of(self._jobs, uses, self._weighting), running
 

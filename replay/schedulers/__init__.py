@@ -9,14 +9,26 @@ import pkgutil
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from commtrace.replay.schedulers._options import Options
+from commtrace.replay.schedulers._options import ADMISSIONS, ORDERINGS, WEIGHTINGS, Options
 from commtrace.runtime.errors import UsageError, unknown_name
 
 if TYPE_CHECKING:
     from commtrace.replay.engine.policy import Policy
     from commtrace.replay.workload import Timeline, Workload
 
-__all__ = ["ALL", "DEFAULT", "SCHEDULER_NAMES", "Options", "alike_alone", "chunks", "engine_for", "policies_for"]
+__all__ = [
+    "ADMISSIONS",
+    "ALL",
+    "DEFAULT",
+    "ORDERINGS",
+    "SCHEDULER_NAMES",
+    "WEIGHTINGS",
+    "Options",
+    "alike_alone",
+    "chunks",
+    "engine_for",
+    "policies_for",
+]
 
 DEFAULT = "fair"
 ALL = "all"

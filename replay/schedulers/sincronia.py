@@ -1,4 +1,4 @@
-"""Sincronia, after Agarwal et al., SIGCOMM 2018: the BSSI order across jobs, made anew at each arrival and chunk end."""
+"""Sincronia, after Agarwal et al., SIGCOMM 2018: the BSSI order across jobs, remade at each arrival and chunk end."""
 
 import numpy as np
 

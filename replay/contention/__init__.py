@@ -1,0 +1,1 @@
+"""Several jobs on one cluster: where they run, which links they share, and what that costs each."""
