@@ -76,12 +76,12 @@ def decode_each(texts: list[Any], kind: type[Item]) -> list[Item | None]:
 
 
 def _decode_list(text: bytes | memoryview, kind: type[Item]) -> list[Item]:
-    return msgspec.json.decode(b"".join((b"[", text, b"]")), type=list[kind])  # type: ignore[valid-type]
+    return msgspec.json.decode(b"".join((b"[", text, b"]")), type=list[kind], strict=False)  # type: ignore[valid-type]
 
 
 def _decode_one(text: bytes, kind: type[Item]) -> Item | None:
     try:
-        return msgspec.json.decode(text, type=kind)
+        return msgspec.json.decode(text, type=kind, strict=False)
     except _UNDECODABLE:
         return None
 

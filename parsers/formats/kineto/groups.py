@@ -14,8 +14,9 @@ from commtrace.trace.schema import GROUPS
 # Until the ranks are combined, a group's name is PyTorch's name for it, this, and its description.
 NAME_SEPARATOR = "\t"
 WORLD_DESCRIPTION = "default_pg"
-# Gloo starts a group's two workers one after the other, so their thread ids are close.
-_SIBLING_THREADS = 4
+# Gloo starts a group's workers one after the other, so their thread ids are close.
+_GLOO_WORKERS = 2
+_SIBLING_THREADS = 3
 
 _SAID = ["group_name", "description", "group_size", "members"]
 
@@ -31,7 +32,9 @@ def with_groups(comm: pl.DataFrame, job: Distributed, gloo: bool) -> tuple[pl.Da
     """`event`, `op`, `sequence`, `group`, `peer` and `size_bytes` of `comm`, and the groups' table."""
     configured = _configured(job, gloo)
     unnamed = pl.col("group_name").is_null()
-    comm = comm.with_columns(lane=pl.when(unnamed).then(_gloo_lanes(comm) if gloo else _stream_lanes()))
+    comm = comm.with_columns(
+        lane=pl.when(unnamed).then(_gloo_lanes(comm, len(configured)) if gloo else _stream_lanes())
+    )
     lanes = comm["lane"].drop_nulls().n_unique()
     kinds = comm.group_by(*_SAID, "lane", maintain_order=True).agg(shown=_size_shown())
     groups = [
@@ -83,10 +86,13 @@ def _stream_lanes() -> pl.Expr:
     )
 
 
-def _gloo_lanes(comm: pl.DataFrame) -> pl.Expr:
+def _gloo_lanes(comm: pl.DataFrame, groups: int) -> pl.Expr:
     """Groups in the order of their making. A send runs on its caller, and is counted with the first."""
     workers = comm.filter(pl.col("thread").ne_missing(pl.col("caller_thread")))["thread"].unique().sort()
-    lanes = (workers.diff().fill_null(0).abs() > _SIBLING_THREADS).cum_sum()
+    if len(workers) == _GLOO_WORKERS * groups:
+        lanes = pl.int_range(len(workers), eager=True) // _GLOO_WORKERS
+    else:
+        lanes = (workers.diff().fill_null(0).abs() > _SIBLING_THREADS).cum_sum()
     return pl.col("thread").replace_strict(workers, lanes, default=0, return_dtype=pl.UInt32)
 
 
@@ -125,7 +131,9 @@ def _unnamed(
         return configured[lane]._replace(origin=Origin.DERIVED)
     if len(fitting) == 1:
         return fitting[0]._replace(origin=Origin.DERIVED)
-    name = f"unnamed {lane + 1}{NAME_SEPARATOR}"
+    if fitting and all(group.ranks == fitting[0].ranks for group in fitting):
+        return fitting[0]._replace(name=f"unnamed{lane + 1}{NAME_SEPARATOR}", origin=Origin.DERIVED)
+    name = f"unnamed{lane + 1}{NAME_SEPARATOR}"
     if shown and shown < (job.world_size or 0):
         return _Group(name, shown, None, Origin.ASSUMED)
     certain = (shown is not None and shown == job.world_size) or job.world_size == 2

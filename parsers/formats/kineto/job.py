@@ -13,11 +13,13 @@ from commtrace.parsers.formats.kineto.roles import described_role, guessed_role
 from commtrace.parsers.merge import merge_facts
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
-from commtrace.trace.operations import POINT_TO_POINT, Op, Role
+from commtrace.trace.operations import POINT_TO_POINT, Role
 from commtrace.trace.schema import GROUPS, Kind, Timing
 
 _IS_COMM = pl.col("kind") == Kind.COMM
 _AXES = (Role.TP, Role.PP, Role.CP, Role.EP)
+# A few collectives at the edges of a recording belong to no step; more than this share deserve a warning.
+_OUTSIDE_SHARE = 0.1
 
 
 def combine_ranks(traces: Sequence[Trace], options: ReadOptions) -> Trace:
@@ -26,14 +28,12 @@ def combine_ranks(traces: Sequence[Trace], options: ReadOptions) -> Trace:
     groups, events = _shared_groups(files)
     ranks = pl.concat(file.ranks for file in files).unique("rank", keep="first").sort("rank")
     calls, offsets = _calls_and_clocks(events, groups, ranks)
-    offsets_ns = dict(offsets.iter_rows())
-    matched = calls.partition_by("rank", as_dict=True)
+    offsets_ns, matched = dict(offsets.iter_rows()), calls.partition_by("rank", as_dict=True, include_key=False)
     parts, steps = [], []
     for file, table in zip(files, events, strict=True):
         rank = file.ranks["rank"][0]
         if (rank,) in matched:
-            call = pl.col("event").replace_strict(matched[rank,]["event"], matched[rank,]["call"], default=None)
-            table = table.with_columns(call=call)
+            table = table.update(matched[rank,], on="event")
         parts.append(table.with_columns(pl.col("launch_ns", "start_ns") + offsets_ns.get(rank, 0)))
         steps.append(file.steps.with_columns(pl.col("start_ns") + offsets_ns.get(rank, 0)))
     whole = pl.concat(parts, rechunk=False)
@@ -72,42 +72,33 @@ def _shared_groups(files: Sequence[Trace]) -> tuple[pl.DataFrame, list[pl.DataFr
 def _calls_and_clocks(
     events: Sequence[pl.DataFrame], groups: pl.DataFrame, ranks: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """`rank`, `event` and `call` of the matched events, and `rank` and `offset_ns` of the clocks that differ."""
+    """The `call` and `size_bytes` of each matched `rank` and `event`, and the `offset_ns` of each `rank`'s clock."""
     if ranks.height < 2:
-        return pl.DataFrame(schema=["rank", "event", "call"]), pl.DataFrame(schema=["rank", "offset_ns"])
-    end_ns = pl.col("start_ns") + pl.col("duration_ns")
-    # Without members, ranks whose groups look alike may still be in different ones.
-    matchable = groups.filter(pl.col("ranks").is_not_null() | (pl.col("origin") == Origin.MEASURED))["group"]
-    comm = pl.concat(
-        table.lazy()
-        .with_columns(released_ns=pl.min_horizontal(end_ns, pl.col("start_ns").shift(-1).over("stream")))
-        .filter(_IS_COMM, pl.col("timing") != Timing.ENQUEUE, pl.col("group").is_in(matchable.implode()))
-        .sort(pl.col("launch_ns").fill_null(0), "event")
-        .select(
-            "rank",
-            "event",
-            "op",
-            "group",
-            "peer",
-            "size_bytes",
-            "sequence",
-            "step",
-            "start_ns",
-            "released_ns",
-            end_ns=end_ns,
-        )
-        .collect()
-        for table in events
-    )
+        return pl.DataFrame(schema=["rank", "event"]), pl.DataFrame(schema=["rank", "offset_ns"])
+    # Without members or a name, ranks whose groups look alike may still be in different ones.
+    countable = pl.col("ranks").is_not_null() | (pl.col("origin") == Origin.MEASURED)
+    traits = groups.select("group", countable=countable, members=pl.col("size").fill_null(ranks.height))
+    comm = pl.concat(map(_timed_comm, events)).join(traits, on="group", maintain_order="left")
     calls = matching.with_calls(comm)
     offsets = matching.clock_offsets(calls, one_host=ranks["host"].n_unique() == 1 and not ranks["host"].has_nulls())
     calls = calls.join(offsets, on="rank", how="left").with_columns(
         pl.col("start_ns", "end_ns", "released_ns") + pl.col("offset_ns").fill_null(0)
     )
-    guessed = pl.col("group").is_in(groups.filter(pl.col("origin") == Origin.ASSUMED)["group"].implode())
-    rooted = pl.col("op").is_in([*POINT_TO_POINT, Op.BROADCAST, Op.REDUCE, Op.GATHER, Op.SCATTER])
-    calls = calls.filter(~(guessed & ~rooted & matching.missed_each_other()))
-    return matching.without_circles(calls).select("rank", "event", "call"), offsets
+    calls = matching.without_circles(matching.mended(calls))
+    # An uneven all-to-all lasts as long as its largest buffer needs.
+    return calls.select("rank", "event", "call", pl.col("size_bytes").max().over("call")), offsets
+
+
+def _timed_comm(events: pl.DataFrame) -> pl.DataFrame:
+    end_ns = pl.col("start_ns") + pl.col("duration_ns")
+    return (
+        events.lazy()
+        .with_columns(end_ns=end_ns, released_ns=pl.min_horizontal(end_ns, pl.col("start_ns").shift(-1).over("stream")))
+        .filter(_IS_COMM, pl.col("timing") != Timing.ENQUEUE)
+        .sort(pl.col("launch_ns").fill_null(0), "event")
+        .select("rank", "event", "op", "group", "peer", "size_bytes", "sequence", "step", "^(start|end|released)_ns$")
+        .collect()
+    )
 
 
 def _with_roles(groups: pl.DataFrame, events: pl.DataFrame, world_size: int | None) -> pl.DataFrame:
@@ -143,6 +134,8 @@ def _warnings(trace: Trace) -> Iterator[str]:
             f"{trace.ranks.height:,} of {world_size:,} ranks {'was' if trace.ranks.height == 1 else 'were'} profiled, "
             "so a collective's time may hide waiting for the others."
         )
+    if trace.steps.height and (outside := comm["step"].null_count()) > _OUTSIDE_SHARE * comm.height:
+        yield f"{outside:,} of {comm.height:,} collectives lie outside the marked steps, which inflates calls per step."
     if not trace.groups.filter(pl.col("origin") == Origin.ASSUMED, pl.col("name") == Role.WORLD).is_empty():
         yield "The trace does not name the group of some collectives; they are taken to span the whole job."
 

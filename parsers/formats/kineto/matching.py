@@ -14,12 +14,16 @@ _MAX_SHIFT = 64
 _CALLS_COMPARED = 256
 # Ends that agree this well are as good as equal, and the smaller clock difference decides.
 _JITTER_NS = 20_000
+# The ends of a long collective differ by less than this share of its time.
+_END_SPREAD = 0.02
+# Two hosts' clocks drift apart by less than this during a recording.
+_DRIFT_NS = 1_000_000
 
 _CHANNEL = ["group", "kind", "low", "high", "bytes"]
 
 
 def with_calls(comm: pl.DataFrame) -> pl.DataFrame:
-    """`comm` with `call`, null for an event that no other rank's matches."""
+    """`comm` with `call`, which an event may have to itself."""
     op, rank, peer = pl.col("op"), pl.col("rank"), pl.col("peer")
     paired = op.is_in(POINT_TO_POINT)
     comm = comm.filter(~paired | peer.is_not_null()).with_columns(
@@ -51,8 +55,31 @@ def with_calls(comm: pl.DataFrame) -> pl.DataFrame:
     rest = comm.filter(~pl.col("counted"))
     stepped = _share_steps(comm)
     keyed = pl.concat([by_sequence, _by_step(rest) if stepped else _by_time(rest)])
-    key = ["channel", "era", "nth"]
-    return keyed.filter(pl.len().over(key) > 1).with_columns(call=pl.struct(key).rank("dense").cast(pl.Int64) - 1)
+    return keyed.with_columns(call=pl.struct("channel", "era", "nth").rank("dense").cast(pl.Int64))
+
+
+def mended(calls: pl.DataFrame) -> pl.DataFrame:
+    """The calls of several members, on one clock, after a second try at those that counting could not match.
+
+    Counting fails where the profiler dropped events, and where a group's members are unknown (`countable` is false).
+    Events of one kind that ran at the same time and ended together are then one call.
+    """
+    start, end, synchronising = pl.col("start_ns"), pl.col("end_ns"), pl.col("op").is_in(_SYNCHRONISING)
+    sound = (pl.len().over("call") > 1) & pl.col("countable") & ~(synchronising & _missed_each_other(_DRIFT_NS))
+    duration = end - start
+    together = end.diff() <= _JITTER_NS + pl.min_horizontal(duration, duration.shift()) * _END_SPREAD
+    joins = (pl.col("channel").diff() == 0) & (start < end.shift()) & together
+    regrouped = (
+        calls.filter(~sound & synchronising)
+        .with_columns(pl.col("channel").cast(pl.Int64))
+        .sort("channel", "end_ns", "rank")
+        .with_columns(call=-(~joins.fill_null(False)).cum_sum().cast(pl.Int64))
+        .filter(
+            ((pl.len() == pl.col("rank").n_unique()) & pl.len().is_between(2, pl.col("members").max())).over("call")
+        )
+    )
+    whole = pl.concat([calls.filter(sound), regrouped], how="vertical_relaxed")
+    return whole.with_columns(call=pl.col("call").rank("dense").cast(pl.Int64) - 1)
 
 
 def _share_steps(comm: pl.DataFrame) -> bool:
@@ -101,11 +128,11 @@ def _best_shifts(own: pl.DataFrame, reference: pl.DataFrame) -> pl.DataFrame:
 
 def clock_offsets(calls: pl.DataFrame, one_host: bool) -> pl.DataFrame:
     """`rank` and the `offset_ns` that puts it on the clock of the lowest rank that it is linked to by calls."""
-    anchors = calls.filter(pl.col("op").is_in(_SYNCHRONISING + POINT_TO_POINT)).select(
-        "rank", "call", "start_ns", "end_ns", strong=pl.col("op").is_in(_SYNCHRONISING)
-    )
+    anchors = calls.filter(
+        "countable", pl.col("op").is_in(_SYNCHRONISING + POINT_TO_POINT), pl.len().over("call") > 1
+    ).select("rank", "call", "start_ns", "end_ns", strong=pl.col("op").is_in(_SYNCHRONISING))
     offsets = pl.DataFrame(schema={"rank": pl.Int32, "offset_ns": pl.Int64})
-    if one_host and anchors.filter("strong").filter(missed_each_other()).is_empty():
+    if one_host and anchors.filter("strong").filter(_missed_each_other()).is_empty():
         return offsets
     while not anchors.is_empty():
         placed = anchors.join(offsets, on="rank")
@@ -129,8 +156,8 @@ def _median(values: pl.Expr) -> pl.Expr:
     return values.sort().get(pl.len() // 2)
 
 
-def missed_each_other() -> pl.Expr:
-    return (pl.col("start_ns").max() > pl.col("end_ns").min()).over("call")
+def _missed_each_other(slack_ns: int = 0) -> pl.Expr:
+    return (pl.col("start_ns").max() > pl.col("end_ns").min() + slack_ns).over("call")
 
 
 def without_circles(calls: pl.DataFrame) -> pl.DataFrame:

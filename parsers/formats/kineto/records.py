@@ -43,13 +43,18 @@ _MAX_NS = 2**61  # Until 2043; two such times and a base still add up within an 
 _Id = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 
 
-class _Ids(msgspec.Struct, gc=False):
+class _Call(msgspec.Struct, gc=False):
+    """HIP's calls also have a `stream`, but it is a pointer."""
+
     correlation: _Id | None = None
+
+
+class _Work(_Call, gc=False):
     stream: _Id | None = None
     device: _Id | None = None
 
 
-class _Sync(_Ids, gc=False):
+class _Sync(_Work, gc=False):
     wait_on_stream: _Id | None = None
     wait_on_cuda_event_record_corr_id: _Id | None = None
 
@@ -111,15 +116,15 @@ def records_of(document: Document, is_comm: Callable[[str], bool]) -> Records:
     def device(events: list[Event]) -> pl.DataFrame:
         kinds = {name: Kind.COMM if is_comm(name) else Kind.COMPUTE for name in {event.name for event in events}}
         kind = [kinds[event.name] if event.cat in _KERNELS else Kind.COPY for event in events]
-        return _ids(events, _Ids).with_columns(kind=pl.Series(kind, dtype=pl.String))
+        return _ids(events, _Work).with_columns(kind=pl.Series(kind, dtype=pl.String))
 
     tables = {
         "device": _Table(device),
-        "calls": _Table(lambda events: _ids(events, _Ids, "correlation")),
+        "calls": _Table(lambda events: _ids(events, _Call)),
         "syncs": _Table(lambda events: _ids(events, _Sync)),
         "marks": _Table(),
         "host_notes": _Table(lambda events: notes_of(events, on_device=False)),
-        "kernel_notes": _Table(lambda events: notes_of(events, on_device=True).hstack(_ids(events, _Ids, "stream"))),
+        "kernel_notes": _Table(lambda events: notes_of(events, on_device=True).hstack(_ids(events, _Work))),
     }
     useful_call, mark, note = cache(_USEFUL_CALL.search), cache(_MARK.match), cache(_NOTE.match)
     for block, events in enumerate(document.batches(), start=1):
@@ -181,9 +186,9 @@ def _nanoseconds(microseconds: list[msgspec.Raw]) -> pl.Series:
     return numbers.cast(pl.Decimal(19, 3), strict=False).to_physical().cast(pl.Int64, strict=False)
 
 
-def _ids(events: list[Event], kind: type[_Ids], *names: str) -> pl.DataFrame:
+def _ids(events: list[Event], kind: type[_Call]) -> pl.DataFrame:
     absent = kind()
     rows = [row or absent for row in decode_each([event.args for event in events], kind)]
     return pl.DataFrame(
-        [pl.Series(name, list(map(attrgetter(name), rows)), pl.Int64) for name in names or kind.__struct_fields__]
+        [pl.Series(name, list(map(attrgetter(name), rows)), pl.Int64) for name in kind.__struct_fields__]
     )

@@ -152,7 +152,7 @@ def _unseen_waits(events: pl.DataFrame, records: Records, stalls: pl.DataFrame) 
     waits = pl.concat(
         table.select("thread", asked_ns="start_ns")
         for table in (
-            records.notes.filter(pl.col("place") == Place.RECORD, pl.col("label") == "wait"),
+            _waits_for_work(records.notes),
             _free_stream_waits(events, records),
         )
     )
@@ -165,6 +165,16 @@ def _unseen_waits(events: pl.DataFrame, records: Records, stalls: pl.DataFrame) 
     found = pending.sort("end_ns").join_asof(points, left_on="end_ns", right_on="start_ns", strategy="forward")
     found = found.filter(pl.col("asked_ns") >= pl.col("issued_ns"))
     return [(found.filter("sure"), Origin.DERIVED), (found.filter(~pl.col("sure")), Origin.ASSUMED)]
+
+
+def _waits_for_work(notes: pl.DataFrame) -> pl.DataFrame:
+    """The records of `Work.wait`. Before 2024 they have no name, and differ from a call's in holding no `nccl:` range."""
+    calls = notes.filter(pl.col("place") == Place.ANNOTATION).select("thread", call_ns="start_ns")
+    records = notes.filter(pl.col("place") == Place.RECORD).join_asof(
+        calls, left_on="start_ns", right_on="call_ns", by="thread", strategy="forward", check_sortedness=False
+    )
+    empty = (pl.col("call_ns") > pl.col("end_ns")).fill_null(True)
+    return records.filter((pl.col("label") == "wait").fill_null(empty))
 
 
 def _free_stream_waits(events: pl.DataFrame, records: Records) -> pl.DataFrame:
@@ -212,9 +222,11 @@ def _host_blocks(events: pl.DataFrame, records: Records) -> pl.DataFrame:
 
 
 def asynchronous(events: pl.DataFrame, dependencies: pl.DataFrame) -> pl.DataFrame:
-    """`event` and `asynchronous` of each collective: whether the compute launched next was free to run beside it."""
+    """`event` and `asynchronous` of each collective: whether the work launched next was free to run beside it."""
     compute = events.filter(pl.col("kind") == Kind.COMPUTE)
-    following = compute.select("issued_ns", next="event", next_start_ns="start_ns").sort("issued_ns", "next")
+    following = (
+        events.filter(~_IS_COMM).select("issued_ns", next="event", next_start_ns="start_ns").sort("issued_ns", "next")
+    )
     waiters = dependencies.filter(events["kind"].gather(dependencies["event"]) != Kind.COMM)
     comm = (
         events.filter(_IS_COMM)
@@ -228,4 +240,4 @@ def asynchronous(events: pl.DataFrame, dependencies: pl.DataFrame) -> pl.DataFra
     free = overlapped | (pl.col("waiter") > pl.col("next")).fill_null(False)
     own_stream = ~pl.col("stream").is_in(compute["stream"].unique().implode())
     # The last gradient bucket has nothing left to overlap with, yet it is as asynchronous as the others.
-    return comm.select("event", asynchronous=own_stream & (free | (free.mean().over("stream", "op") >= 0.5)))
+    return comm.select("event", asynchronous=own_stream & (free | (free.mean().over("stream", "op") > 0.5)))
