@@ -149,18 +149,37 @@ def tied_embedding_calls(job: Job) -> list[Calls]:
     return _calls(job, Role.EMBEDDING, (Op.ALL_REDUCE, size, job.model.tied_embeddings))
 
 
-def stage_calls(job: Job, stage: int, params: Params | None = None) -> list[Calls]:
-    """A whole step on one rank of `stage`, equal collectives merged. `params` is its count, if a log states it."""
+def _sharding_calls(job: Job, params: Params) -> list[Calls]:
+    m = job.micro_batches
+    calls = [c.times(m if job.zero >= 2 else 1) for c in gradient_calls(job, params)]
+    if job.zero == 3:
+        return calls + [c.times(m) for backward in (False, True) for c in weight_calls(job, params, backward)]
+    return calls + weight_calls(job, params)
+
+
+def _buffer_calls(job: Job, stage: int, params: Params) -> list[Calls]:
+    """Megatron keeps a buffer for each chunk, and another for its experts. Only the first chunk's has buckets."""
+    calls, reduction = [], Op.REDUCE_SCATTER if job.zero else Op.ALL_REDUCE
+    first_share = job.chunk_params(0).total / job.stage_params(0).total if job.overlap_dp and stage == 0 else 0
+    for buffer in (Params(params.dense, 0), Params(0, params.expert)):
+        first_bytes = buffer.total * first_share * job.gradient_bytes
+        count = job.vpp - 1 + max(1, math.ceil(first_bytes / job.bucket_bytes))
+        calls += _bucketed(job, reduction, buffer, job.gradient_bytes, count)
+        calls += _bucketed(job, Op.ALL_GATHER, buffer, job.element_bytes, count) if job.zero else []
+    return calls
+
+
+def stage_calls(job: Job, stage: int, params: Params | None = None, megatron_buffers: bool = False) -> list[Calls]:
+    """A whole step on one rank of `stage`, equal collectives merged. `params` is its count, if a log states it.
+
+    `megatron_buffers` cuts the same data-parallel bytes into calls as Megatron does; sizes are then means.
+    """
     m, chunks = job.micro_batches, range(stage, job.chunks, job.layout.pp)
     params = params or job.stage_params(stage)
     calls = [c.times(m) for chunk in chunks for backward in (False, True) for c in pass_calls(job, chunk, backward)]
     hops = m * sum((chunk > 0) + (chunk < job.chunks - 1) for chunk in chunks)
     calls += _calls(job, Role.PP, (Op.SEND, pipeline_bytes(job), hops), (Op.RECV, pipeline_bytes(job), hops))
-    calls += [c.times(m if job.zero >= 2 else 1) for c in gradient_calls(job, params)]
-    if job.zero == 3:
-        calls += [c.times(m) for backward in (False, True) for c in weight_calls(job, params, backward)]
-    else:
-        calls += weight_calls(job, params)
+    calls += _buffer_calls(job, stage, params) if megatron_buffers and job.zero < 2 else _sharding_calls(job, params)
     if stage in (0, job.layout.pp - 1):
         calls += tied_embedding_calls(job)
     counts: dict[Calls, float] = defaultdict(float)

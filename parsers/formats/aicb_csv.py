@@ -49,7 +49,7 @@ def _read(source: Source, options: ReadOptions) -> Trace:
     # The first epoch sets the model up, or warms a micro-benchmark up.
     first_epoch = rows.filter((pl.col("comm_type") == EPOCH_END).cum_sum() == 0)
     has_set_up = first_epoch.select(stage.str.contains(r"^(init|warmup)").any()).item()
-    trace = trace_of(rows, options.assumed, has_set_up)
+    trace = trace_of(rows, options.assumed, has_set_up, inferred={})
     if trace.events.is_empty():
         raise InputError(f"{source.name}: this AICB file has a header but no collectives; check that it is complete")
     used = trace.events.height + (rows["comm_type"] == EPOCH_END).sum()
@@ -83,7 +83,7 @@ def _rows(lines: pl.Series) -> pl.DataFrame:
     )
 
 
-def trace_of(rows: pl.DataFrame, assumed: Facts, has_set_up: bool, inferred: Mapping[str, int] = {}) -> Trace:
+def trace_of(rows: pl.DataFrame, assumed: Facts, has_set_up: bool, inferred: Mapping[str, int]) -> Trace:
     """From AICB's items in order, with the columns that `_rows` gives. `inferred` holds sizes of groups, by name.
 
     Computation items are left out: what a step holds beyond its collectives is compute already.

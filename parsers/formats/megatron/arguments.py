@@ -26,6 +26,7 @@ _SPELLINGS = {
 }
 _OTHERS = """
     DDP_impl activation attention_backend attention_config barrier_with_L1_time checkpoint_activations cp_comm_type
+    checkpoint_in_cpu distribute_checkpointed_activations distribute_saved_activations partition_activations
     data_parallel_sharding_strategy ddp_bucket_size decoder_first_pipeline_num_layers decoder_last_pipeline_num_layers
     decoder_num_layers deepspeed distributed_backend enable_expert_tensor_parallelism
     expert_tensor_parallel_size ffn_hidden_size fp8 fp8_e4m3 fp8_hybrid group_query_attention gtp_weight_remat_size

@@ -44,7 +44,7 @@ def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions
         steps=steps.drop("batch"),
         ranks=_ranks(records, facts),
         timers=_after_warm_up(timers, steps),
-        warnings=_warnings(arguments, batches),
+        warnings=_warnings(arguments, facts, batches),
         hints=_hints(arguments, facts, steps, timers),
     )
 
@@ -92,7 +92,7 @@ def _logged_buckets(records: pl.DataFrame, facts: Facts) -> Facts:
     return facts_from_log(Origin.DERIVED, bucket_bytes=-(-total_bytes // counts.pop()))
 
 
-def _framework(records: pl.DataFrame, arguments: Arguments, lines: pl.DataFrame) -> str:
+def _framework(records: pl.DataFrame, arguments: Arguments, lines: pl.DataFrame) -> str | None:
     line = lines["value"][0] if len(lines) else ""
     if arguments.is_neox or line.startswith("samples/sec"):
         return "gpt-neox"
@@ -102,6 +102,8 @@ def _framework(records: pl.DataFrame, arguments: Arguments, lines: pl.DataFrame)
         return "nemo"
     if arguments.uses_deepspeed or (not arguments and ("consumed tokens" in line or "consumed_tokens" in line)):
         return "megatron-deepspeed"
+    if not (arguments or line):
+        return None
     # The line's timestamp came with core 0.6, and Transformer Engine has been the default since.
     core = arguments.text("transformer_impl") == "transformer_engine" if arguments else line.startswith("[")
     return "megatron-core" if core else "megatron-lm"
@@ -114,12 +116,18 @@ def _after_warm_up(timers: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     return timers if steady.is_empty() else steady
 
 
-def _warnings(arguments: Arguments, batches: pl.Series) -> list[str]:
+def _warnings(arguments: Arguments, facts: Facts, batches: pl.Series) -> list[str]:
     warnings = []
     if features := unmodelled(arguments):
         warnings.append(
             f"The run uses {', '.join(features)}, which commtrace does not model; derived collectives and "
             "predictions are those of a plain decoder of this shape."
+        )
+    split = arguments.on("partition_activations", "distribute_saved_activations", "distribute_checkpointed_activations")
+    if facts.recompute == "full" and (arguments.on("checkpoint_in_cpu") or (split and (facts.tp or 1) > 1)):
+        warnings.append(
+            "The run splits or offloads its activation checkpoints, which commtrace does not model; it needs less "
+            "memory, and more time for copies, than a prediction shows."
         )
     if batches.n_unique() > 1:
         warnings.append(

@@ -1,0 +1,95 @@
+"""Derived collectives as rows of a Trace, with their groups, and a duration where a timer measured one."""
+
+from typing import NamedTuple
+
+import polars as pl
+
+from commtrace.runtime.errors import InputError
+from commtrace.trace.facts import Origin
+from commtrace.trace.model import Trace
+from commtrace.trace.operations import Op, Role
+from commtrace.trace.schema import EVENTS, GROUPS, TimerKind, Timing, conform
+from commtrace.trace.steps import step_stats
+from commtrace.training.job import Job
+from commtrace.training.layout import Axis, Layout
+from commtrace.training.traffic import Calls
+
+_LARGEST_INT64 = 2**63 - 1
+# The timers that cover one derived row and nothing else. The oldest are those of the last rank alone.
+_LAST_RANK_TIMERS = ("allreduce", "backward-allreduce", "backward-params-all-reduce")
+_GRADIENT_TIMERS = ("all-grads-sync", "grads-all-reduce", "grads-reduce-scatter", *_LAST_RANK_TIMERS)
+
+
+class Row(NamedTuple):
+    stage: int
+    calls: Calls
+
+
+def with_rows(trace: Trace, job: Job, rows: list[Row]) -> Trace:
+    """Each stage's first rank stands for the stage, since all of its ranks make the same calls."""
+    steps, durations_ns = step_stats(trace).count or 0, _durations_ns(trace, job, rows)
+    if max(max(row.calls.size_bytes, row.calls.calls * steps) for row in rows) > _LARGEST_INT64:
+        raise InputError("the sizes are too large to be those of a real run; check the model's shape and the batch")
+    groups, group_of = [trace.groups], {}
+    next_id = max(trace.groups["group"], default=-1) + 1
+    firsts = pl.Series([job.layout.first_rank(stage) for stage in range(job.layout.pp)]).implode()
+    for role, axis in dict.fromkeys((row.calls.role, row.calls.axis) for row in rows):
+        table = rank_groups(job.layout, role, axis).with_row_index("group", next_id)
+        members = table.select("group", "ranks").explode("ranks").filter(pl.col("ranks").is_in(firsts))
+        group_of |= {(role, axis, rank): group for group, rank in members.iter_rows()}
+        groups.append(conform(table.with_columns(origin=pl.lit(Origin.DERIVED.value)), GROUPS))
+        next_id += table.height
+    events = [
+        {
+            "rank": (rank := job.layout.first_rank(row.stage)),
+            "op": row.calls.op.value,
+            "group": group_of[row.calls.role, row.calls.axis, rank],
+            "size_bytes": row.calls.size_bytes,
+            "calls": round(row.calls.calls * steps),
+            "calls_per_step": float(row.calls.calls),
+            "duration_ns": durations_ns.get(row),
+            "timing": Timing.MEAN.value,
+            "origin": Origin.DERIVED.value,
+        }
+        for row in rows
+    ]
+    derived = conform(pl.DataFrame(events, infer_schema_length=None), EVENTS)
+    return trace.replace(events=pl.concat([trace.events, derived]), groups=pl.concat(groups))
+
+
+def rank_groups(layout: Layout, role: Role, axis: Axis) -> pl.DataFrame:
+    """The `name`, `size` and `ranks` of every group along `axis`."""
+    rank, pipeline = pl.col("ranks"), layout.axis(Role.PP)
+    ranks, axes = pl.select(ranks=pl.int_range(layout.gpus, dtype=pl.Int32)), [axis]
+    if role == Role.EMBEDDING:
+        ranks, axes = ranks.filter((rank // pipeline.stride % pipeline.size).is_in([0, layout.pp - 1])), [pipeline]
+    elif role == Role.DP and axis == layout.gradient_axis:
+        axes = [layout.axis(Role.CP), layout.axis(Role.DP)]  # Stages may lie between the two.
+    first = rank - pl.sum_horizontal(rank // axis.stride % axis.size * axis.stride for axis in axes)
+    groups = ranks.group_by(first.alias("first"), maintain_order=True).agg(rank)
+    return groups.select(rank, name=pl.lit(role.value), size=rank.list.len())
+
+
+def _durations_ns(trace: Trace, job: Job, rows: list[Row]) -> dict[Row, int]:
+    """Overlapped traffic leaves its timer only the remaining wait, and DeepSpeed's traffic passes the timers by."""
+    if trace.facts.framework in ("megatron-deepspeed", "gpt-neox") or job.zero > 1:
+        return {}
+    timed = [(Role.EMBEDDING, Op.ALL_REDUCE, ("embedding-grads-all-reduce",))]
+    if not job.overlap_dp:
+        timed.append((Role.DP, Op.REDUCE_SCATTER if job.zero else Op.ALL_REDUCE, _GRADIENT_TIMERS))
+    if not job.overlap_gather:
+        timed.append((Role.DP, Op.ALL_GATHER, ("params-all-gather",)))
+    durations_ns = {}
+    for role, op, names in timed:
+        timers = trace.timers.filter(pl.col("name").is_in(names), pl.col("kind") == TimerKind.COMM)
+        covered = [row for row in rows if (row.calls.role, row.calls.op) == (role, op)]
+        # Dense and expert gradients share one timer, which cannot be split between them.
+        if timers.is_empty() or not covered or len(covered) > len({row.stage for row in covered}):
+            continue
+        # Among equal ranks the quickest waited least. Across stages the slowest is the one with most to send.
+        time_s = pl.col("min_s").fill_null(pl.col("max_s")) if job.layout.pp == 1 else pl.col("max_s")
+        last_rank_only = timers["name"][0] in _LAST_RANK_TIMERS
+        row = covered[-1] if last_rank_only else max(covered, key=lambda row: row.calls.size_bytes)
+        if 0 < (duration_ns := round(timers.select(time_s.median()).item() * 1e9 / row.calls.calls)) < _LARGEST_INT64:
+            durations_ns[row] = duration_ns
+    return durations_ns
