@@ -9,7 +9,7 @@ from commtrace.hardware.cluster import Cluster, Link, cluster_of
 from commtrace.hardware.cluster_file import ClusterFile, read_cluster_file
 from commtrace.replay.collectives import Placement, collective_cost, fastest_s, placement_alone
 from commtrace.replay.collectives.caveats import caveats_of
-from commtrace.replay.collectives.paths import SMALLEST_NIC_GBPS
+from commtrace.replay.collectives.placement import SMALLEST_NIC_GBPS
 from commtrace.replay.what_if import target_facts
 from commtrace.runtime.errors import UsageError, unknown_name
 from commtrace.runtime.units import parse_size_bytes

@@ -44,7 +44,7 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     network_bandwidth: Factor = 1.0
     network_direct_bandwidth: Factor = 1.0
     network_peer_bandwidth: Factor = 1.0  # On the most that one pair of ranks reaches.
-    network_tree_bandwidth: Factor = 1.0
+    network_tree_bandwidth: Factor = 1.0  # For trees over more than two nodes.
     network_ring_latency: Factor = 1.0
     network_ring_overlap: Factor = 1.0  # Above 1, more of a ring's latency hides behind its bytes.
     measured: tuple[Correction, ...] = ()

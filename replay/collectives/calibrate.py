@@ -1,5 +1,7 @@
 """From a Trace's measured transfers to a cluster file, with the model's error before and after."""
 
+import math
+import statistics
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -7,8 +9,8 @@ import msgspec
 from commtrace.hardware.catalog import Catalog
 from commtrace.hardware.cluster import Cluster, cluster_of
 from commtrace.hardware.cluster_file import ClusterFile
-from commtrace.replay.collectives.fitting import LARGE_BYTES, Error, Sample, calibrated, error_of, series_of
-from commtrace.replay.collectives.floor import fastest_s
+from commtrace.replay.collectives.fitting import LARGE_BYTES, Error, Sample, calibrated, error_of, ratios_of, series_of
+from commtrace.replay.collectives.floor import fastest_on_network_s, fastest_s
 from commtrace.replay.collectives.samples import samples_of
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import format_bytes, format_percent, format_seconds
@@ -17,10 +19,12 @@ from commtrace.trace.model import Trace
 from commtrace.trace.operations import Op
 
 _NETWORK_FACTS = ("fabric", "node_gbps")
-# Where the network fits the usual node's rate within these factors, the node is taken to be a usual one.
-_USUAL_FACTORS = (0.75, 1.08)
+_USUAL_MISFIT = 0.2  # The usual node's rate stands, unless another explains the log times better by this much.
+_RATE_STEP, _RATE_STEPS = 1.02, 120  # The rates tried: up to ten times the least that the times need.
+_WIRE_MARGIN = 1.02  # Headers take at least this much of any link.
 _IMPOSSIBLE_SHARE = 0.1  # Up to this share of the samples may beat the wire by a fault of their own.
 _POOR_ERROR = 0.15
+_MIXED_GPUS = "ran on different GPUs"  # A Trace names one GPU, so only the parser's warning tells of others.
 
 
 class Series(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,6 +55,8 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True):
 
 def fit_cluster(trace: Trace, catalog: Catalog) -> tuple[ClusterFile, Fit]:
     name = trace.inputs[0].path + (" and the rest" if len(trace.inputs) > 1 else "") if trace.inputs else "the trace"
+    if any(_MIXED_GPUS in warning for warning in trace.warnings):
+        raise InputError(f"{name}: the tests ran on different kinds of GPU; calibrate each cluster on its own files")
     stated, usual = trace.facts, cluster_of(trace.facts, catalog)
     samples, notes = samples_of(trace, usual, name)
     across = any(one.placement.nodes > 1 for one in samples)
@@ -65,9 +71,7 @@ def fit_cluster(trace: Trace, catalog: Catalog) -> tuple[ClusterFile, Fit]:
     large = [one for one in possible if one.size_bytes >= LARGE_BYTES]
     return ClusterFile(facts, fitted.calibration), Fit(
         cluster=facts.known(),
-        calibration={
-            name: by for name, by in msgspec.to_builtins(fitted.calibration).items() if name != "measured" and by != 1
-        },
+        calibration={name: by for name, by in msgspec.to_builtins(fitted.calibration).items() if name != "measured"},
         samples=len(possible),
         error_before=error_of(usual, possible),
         error_after=error_of(fitted, possible),
@@ -81,18 +85,22 @@ def fit_cluster(trace: Trace, catalog: Catalog) -> tuple[ClusterFile, Fit]:
 
 def _with_likely_network(usual: Cluster, samples: Sequence[Sample]) -> Cluster:
     """Few inputs state the NICs' rate. One far from the usual belongs in the facts, and not in a factor."""
-    # Its floor would hold the fit to the usual rate, so the fit starts where no sample beats the wire.
-    needed = max(
-        fastest_s(msgspec.structs.replace(usual, gpu=None), one.op, one.size_bytes, one.placement) / one.time_s
-        for one in samples
-    )
-    start = msgspec.structs.replace(usual, node_gbps=usual.node_gbps * max(1.0, needed * _USUAL_FACTORS[1]))
-    calibration = calibrated(start, samples).calibration
-    assert calibration
-    factor = max(calibration.network_bandwidth * start.node_gbps / usual.node_gbps, needed * 1.02)
-    if needed <= 1 and _USUAL_FACTORS[0] <= factor <= _USUAL_FACTORS[1]:
-        return usual
-    return msgspec.structs.replace(usual, node_gbps=float(f"{usual.node_gbps * factor:.3g}"))
+    across = [one for one in samples if one.placement.nodes > 1]
+    needed = max(fastest_on_network_s(usual, one.op, one.size_bytes, one.placement) / one.time_s for one in across)
+    least = needed * _WIRE_MARGIN
+    largest = [max(alike, key=lambda one: one.size_bytes) for alike in series_of(across).values()]
+    if not (bulk := [one for one in largest if one.is_bulk]):
+        return usual if needed <= 1 else _with_rate(usual, least)
+
+    def misfit(factor: float) -> float:
+        return statistics.fmean(abs(math.log(ratio)) for ratio in ratios_of(_with_rate(usual, factor), bulk))
+
+    best = min((least * _RATE_STEP**step for step in range(_RATE_STEPS)), key=misfit)
+    return usual if needed <= 1 and misfit(1.0) - misfit(best) < _USUAL_MISFIT else _with_rate(usual, best)
+
+
+def _with_rate(cluster: Cluster, factor: float) -> Cluster:
+    return msgspec.structs.replace(cluster, node_gbps=float(f"{cluster.node_gbps * factor:.3g}"))
 
 
 def _possible(cluster: Cluster, samples: Sequence[Sample], name: str) -> list[Sample]:
@@ -159,7 +167,8 @@ def _gaps(fitted: Cluster, samples: Sequence[Sample]) -> Iterator[str]:
         yield "An all-reduce on two nodes sends half the bytes that it does on more; measure four nodes too."
     if all(one.placement.nodes > 1 for one in samples) and fitted.gpus_per_node > 1:
         yield "No measurement stays inside a node, so the scale-up link is fitted only indirectly."
-    if (largest := max(one.size_bytes for one in samples)) < LARGE_BYTES:
+    if not any(one.is_bulk for one in samples):
+        largest = max(one.size_bytes for one in samples)
         yield f"The largest message is {format_bytes(largest)}, which says little of bandwidth; measure up to 1 GiB."
     if (error := error_of(fitted, samples).median) > _POOR_ERROR:
         yield f"The fit still misses by {format_percent(error)}; the times are noisy, or come from unlike clusters."

@@ -52,6 +52,7 @@ class SharedConstants(_Table, frozen=True, kw_only=True):
     direct_overlap: float
     link_overlap: float  # The same p, between the times on the scale-up link and on the network.
     network_ll_share: float  # Of the Simple protocol's rate.
+    deep_tree_share: float  # Of a ring's rate on the network, for a tree over more than two nodes.
     relay_hops: float  # The least that a local step of a ring across nodes costs, in network hops.
     message_hops: float  # What each further remote peer adds to an all-to-all, in network hops.
     peer_gb_per_s: float  # The most that one pair of ranks reaches across the network.

@@ -10,7 +10,7 @@ from commtrace.replay.collectives.gloo import gloo_options
 from commtrace.replay.collectives.nccl import nccl_options
 from commtrace.replay.collectives.option import Option
 from commtrace.replay.collectives.placement import Placement
-from commtrace.trace.operations import Op
+from commtrace.trace.operations import POINT_TO_POINT, Op
 
 _NOTHING = (Option("none", None, Link.SCALE_UP, 0.0, 0.0, 1.0),)
 
@@ -46,6 +46,7 @@ def options_of(cluster: Cluster, op: Op, placement: Placement, tuning: Tuning) -
     if op == Op.BARRIER:  # PyTorch runs it as an all-reduce of one element.
         options = backend_options(cluster, Op.ALL_REDUCE, placement, tuning)
         return tuple(option._replace(s_per_byte=0.0) for option in options)
+    op = Op.SEND_RECV if op in POINT_TO_POINT else op
     floor = fastest_s(cluster, op, 1.0, placement)
     options = backend_options(cluster, op, placement, tuning)
     for found in cluster.calibration.measured if cluster.calibration else ():

@@ -26,7 +26,7 @@ Kind = tuple[Op, int, int]  # With ranks and nodes.
 
 LARGE_BYTES = 2**24
 # How much things usually vary, in natural logs. Anything far beyond its scatter is an outlier and pulls little.
-_LARGE_SCATTER, _SMALL_SCATTER = 0.05, 0.4  # A sample about its curve.
+_LARGE_SCATTER, _SMALL_SCATTER = 0.05, 0.25  # A sample about its curve.
 _SERIES_SCATTER = (0.25, 0.05)  # A series' latency and bandwidth about its cluster's.
 _CLUSTER_SCATTER = {  # A cluster about the shipped constants.
     "launch_latency": 0.4,
@@ -51,6 +51,13 @@ class Sample(NamedTuple):
     placement: Placement
     size_bytes: int
     time_s: float
+
+    @property
+    def is_bulk(self) -> bool:
+        """Whether its time is mostly that of its bytes. On a slow link, a small message's is."""
+        return self.size_bytes >= LARGE_BYTES or (
+            self.size_bytes >= self.placement.ranks * 2**19 and self.time_s > 4e-3
+        )
 
 
 class Error(msgspec.Struct, frozen=True):
@@ -90,26 +97,24 @@ def calibrated(cluster: Cluster, samples: Sequence[Sample], constants: Constants
     @functools.lru_cache(maxsize=2**12)  # A series' own factors bear on no other.
     def errors(kind: Kind, factors: tuple[float, ...]) -> Floats:
         ratios = ratios_of(_with_factors(cluster, [kind], factors), series[kind], constants)
-        large = np.array([one.size_bytes >= LARGE_BYTES for one in series[kind]])
-        return np.log(ratios) / np.where(large, _LARGE_SCATTER, _SMALL_SCATTER)
+        bulk = np.array([one.is_bulk for one in series[kind]])
+        return np.log(ratios) / np.where(bulk, _LARGE_SCATTER, _SMALL_SCATTER)
 
     def residuals(logs: Floats, tolerance: float) -> Floats:
         factors = np.exp(logs).tolist()
         shared, own = factors[:_FACTORS], zip(factors[_FACTORS::2], factors[_FACTORS + 1 :: 2], strict=True)
         misfits = np.concatenate([errors(kind, (*shared, *pair)) for kind, pair in zip(series, own, strict=True)])
-        return np.concatenate([_forgiving(misfits, tolerance), _forgiving(logs / scatter, max(2.0, tolerance))])
+        return np.concatenate([_forgiving(misfits, tolerance), _forgiving(logs / scatter, 2.0)])
 
-    # At first every sample may be far off, so what counts as an outlier tightens by stages. A cluster that is
-    # close to the shipped constants does best without the early ones, in which its outliers still pull.
-    fits = []
-    for tolerances in ((30.0, 5.0, 1.0), (1.0,)):
-        logs, bounds = np.zeros(len(scatter)), (-_LOG_LIMIT, _LOG_LIMIT)
-        for tolerance in tolerances:
-            fit = least_squares(residuals, logs, bounds=bounds, args=(tolerance,), ftol=1e-3, max_nfev=25)
-            logs = fit.x
-        fits.append(fit)
-    best = min(fits, key=lambda fit: fit.cost)
-    return _with_factors(cluster, list(series), [float(f"{factor:.3g}") for factor in np.exp(best.x)])
+    def improved(logs: Floats, tolerance: float) -> Floats:
+        bounds = (-_LOG_LIMIT, _LOG_LIMIT)
+        return least_squares(residuals, logs, bounds=bounds, args=(tolerance,), ftol=1e-3, max_nfev=25).x
+
+    # On a faulty cluster every sample is far off at first, so what counts as an outlier tightens by stages.
+    # A healthy one does best without the early stages, in which its outliers still pull.
+    fits = [functools.reduce(improved, stages, np.zeros(len(scatter))) for stages in ((100.0, 5.0, 1.0), (1.0,))]
+    best = min(fits, key=lambda logs: float(np.sum(residuals(logs, 1.0) ** 2)))
+    return _with_factors(cluster, list(series), [float(f"{factor:.3g}") for factor in np.exp(best)])
 
 
 def _forgiving(errors: Floats, tolerance: float) -> Floats:
@@ -124,5 +129,6 @@ def _with_factors(cluster: Cluster, kinds: Sequence[Kind], factors: Sequence[flo
         Correction(op=op, ranks=ranks, nodes=nodes, latency=latency, bandwidth=bandwidth)
         for (op, ranks, nodes), latency, bandwidth in own
     )
-    calibration = Calibration(**dict(zip(_CLUSTER_SCATTER, factors[:_FACTORS], strict=True)), measured=measured)
+    moved = {name: factor for name, factor in zip(_CLUSTER_SCATTER, factors[:_FACTORS], strict=True) if factor != 1}
+    calibration = Calibration(**moved, measured=measured)
     return msgspec.structs.replace(cluster, calibration=calibration)

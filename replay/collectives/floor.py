@@ -12,11 +12,17 @@ def fastest_s(cluster: Cluster, op: Op, size_bytes: float, placement: Placement)
     """
     if placement.ranks <= 1 or op in (Op.BARRIER, Op.OTHER):
         return 0.0
-    nics = cluster.domain_bytes_per_s if placement.nodes > 1 else 0.0
-    s_per_byte = _crossing(cluster, op, placement.ranks, placement.nodes) / nics if nics else 0.0
-    if cluster.backend != "gloo" and (scale_up := cluster.scale_up_bytes_per_s):
-        s_per_byte = max(s_per_byte, _crossing(cluster, op, placement.ranks, placement.ranks) / (scale_up + nics))
-    return size_bytes * s_per_byte
+    floor_s = fastest_on_network_s(cluster, op, size_bytes, placement)
+    if cluster.backend == "gloo" or not (scale_up := cluster.scale_up_bytes_per_s):
+        return floor_s
+    gpu_bytes_per_s = scale_up + (cluster.domain_bytes_per_s if placement.nodes > 1 else 0.0)
+    return max(floor_s, size_bytes * _crossing(cluster, op, placement.ranks, placement.ranks) / gpu_bytes_per_s)
+
+
+def fastest_on_network_s(cluster: Cluster, op: Op, size_bytes: float, placement: Placement) -> float:
+    if placement.nodes == 1:
+        return 0.0
+    return size_bytes * _crossing(cluster, op, placement.ranks, placement.nodes) / cluster.domain_bytes_per_s
 
 
 def _crossing(cluster: Cluster, op: Op, ranks: int, parts: int) -> float:

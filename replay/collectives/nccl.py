@@ -11,7 +11,7 @@ from commtrace.replay.collectives.constants import Tuning
 from commtrace.replay.collectives.option import Option, blend
 from commtrace.replay.collectives.paths import UNCALIBRATED, paths_of
 from commtrace.replay.collectives.placement import Placement
-from commtrace.trace.operations import POINT_TO_POINT, RING_PASSES, Op, bus_factor
+from commtrace.trace.operations import RING_PASSES, Op, bus_factor
 
 # Microseconds under LL, LL128 and Simple.
 _BASE_US = (6.6, 14.0, 8.4)
@@ -36,7 +36,7 @@ class _Protocol(NamedTuple):
 
 def nccl_options(cluster: Cluster, op: Op, placement: Placement, tuning: Tuning) -> list[Option]:
     group = _Group(cluster, placement, tuning)
-    if op in POINT_TO_POINT:
+    if op == Op.SEND_RECV:
         return [group.send()]
     if op in (Op.ALL_TO_ALL, Op.GATHER, Op.SCATTER):
         return [group.exchange(op)]
@@ -147,7 +147,8 @@ class _Group:
 
     def _tree_s_per_byte(self, protocol: _Protocol) -> float:
         """Two nodes exchange the buffer once. Among more, a node sends it up and down, and a rack twice that."""
-        share = protocol.network_share * self.factors.network_tree_bandwidth
+        deep_share = self.shared.deep_tree_share * self.factors.network_tree_bandwidth
+        share = protocol.network_share * (deep_share if self.nodes > 2 else 1)
         sent = min(2.0, self.nodes / 2)
         return sent / min(self.paths.rails * share, self.paths.uplink / min(2.0, self.nodes / self.racks))
 

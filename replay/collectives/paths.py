@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from commtrace.hardware.cluster import Calibration, Cluster
 from commtrace.replay.collectives.constants import Tuning
-from commtrace.replay.collectives.placement import Placement
+from commtrace.replay.collectives.placement import SMALLEST_NIC_GBPS, Placement
 from commtrace.runtime.units import BYTES_PER_S_PER_GBPS
 
 UNCALIBRATED = Calibration()
@@ -16,8 +16,6 @@ _PCIE_4_GB_PER_S = 32
 _GPUS_PER_SOCKET, _TWO_SOCKET_SHARE = 4, 0.40 / 0.65
 # A V100 of the hybrid cube-mesh has four neighbours, and NVIDIA's later boards without a switch hold four GPUs.
 _VOLTA_NEIGHBOURS, _BOARD_NEIGHBOURS = 4, 3
-# The facts give no NIC count. A node with less than this per GPU is taken to have fewer NICs than GPUs.
-SMALLEST_NIC_GBPS = 100
 
 
 class Paths(NamedTuple):

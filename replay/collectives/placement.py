@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from commtrace.hardware.cluster import Cluster
 
+# The facts give no NIC count. A node with less than this per GPU is taken to have fewer NICs than GPUs.
+SMALLEST_NIC_GBPS = 100
+
 
 class Placement(NamedTuple):
     ranks: int
@@ -29,10 +32,10 @@ def placement_of(members: Sequence[int], cluster: Cluster) -> Placement:
 
 
 def placement_alone(members: Sequence[int], cluster: Cluster) -> Placement:
-    """A group that has its nodes to itself, as in a benchmark."""
+    """A group that has its nodes to itself, as in a benchmark. It shares no NIC, but reaches only its own GPUs'."""
     placement = placement_of(members, cluster)
-    own_gpus = cluster.billed_gpus(round(placement.nic_share * cluster.domain_gpus))
-    return placement._replace(nic_share=min(1.0, own_gpus / cluster.domain_gpus))
+    one_nic = min(1.0, SMALLEST_NIC_GBPS / cluster.node_gbps) * cluster.gpus_per_node / cluster.domain_gpus
+    return placement._replace(nic_share=max(placement.nic_share, one_nic))
 
 
 def _spread(members: Sequence[int], block: int) -> tuple[int, int]:

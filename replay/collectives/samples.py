@@ -6,8 +6,7 @@ import polars as pl
 
 from commtrace.hardware.cluster import Cluster
 from commtrace.replay.collectives.fitting import Sample
-from commtrace.replay.collectives.paths import SMALLEST_NIC_GBPS
-from commtrace.replay.collectives.placement import Placement, placement_of
+from commtrace.replay.collectives.placement import Placement, placement_alone, placement_of
 from commtrace.runtime.errors import InputError
 from commtrace.trace.calls import may_hide_waiting, transfers
 from commtrace.trace.facts import Origin
@@ -67,6 +66,7 @@ def _timed(trace: Trace) -> pl.DataFrame:
             benchmark | (pl.col("phase") == Phase.TRAINING),
         )
         .with_columns(
+            op=pl.when(pl.col("op").is_in(POINT_TO_POINT)).then(pl.lit(Op.SEND_RECV.value)).otherwise("op"),
             benchmark=benchmark,
             pair_low=pl.when(paired).then(pl.min_horizontal("rank", "peer")),
             pair_high=pl.when(paired).then(pl.max_horizontal("rank", "peer")),
@@ -76,7 +76,7 @@ def _timed(trace: Trace) -> pl.DataFrame:
 
 
 def _without_sharing(calls: pl.LazyFrame) -> pl.LazyFrame:
-    """Gloo runs a group's calls side by side on the same sockets. Each gets an equal part of the time that they share."""
+    """Gloo runs a group's calls side by side on the same sockets. Each gets an equal part of their common time."""
     calls = calls.with_row_index("row")
     end_ns, lane = pl.col("start_ns") + pl.col("duration_ns"), ("rank", "group")
     on_clock = calls.drop_nulls("start_ns").filter(~pl.col("op").is_in(POINT_TO_POINT))
@@ -103,12 +103,8 @@ def _placement(kind: dict[str, Any], group: dict[str, Any] | None, trace: Trace,
     in_order = kind["benchmark"] or (gpus and (group["size"] == gpus or gpus <= cluster.domain_gpus))
     if not group["ranks"] and not in_order:
         return None
-    placement = placement_of(group["ranks"] or range(group["size"]), cluster)
-    if not kind["benchmark"]:
-        return placement
-    # A benchmark on some of each node's GPUs uses their NICs only, but has those to itself.
-    one_nic = min(1.0, SMALLEST_NIC_GBPS / cluster.node_gbps) * cluster.gpus_per_node / cluster.domain_gpus
-    return placement._replace(nic_share=max(placement.nic_share, one_nic))
+    place = placement_alone if kind["benchmark"] else placement_of
+    return place(group["ranks"] or range(group["size"]), cluster)
 
 
 def _medians(calls: pl.DataFrame) -> list[tuple[Any, ...]]:
