@@ -6,6 +6,8 @@ import numpy as np
 
 from commtrace.replay.workload import Timeline, Work
 
+_ROUNDING = 1e-9
+
 
 class Breakdown(NamedTuple):
     """Means over the ranks, per step. They add up to the step."""
@@ -20,15 +22,17 @@ def breakdown_of(timeline: Timeline, without_communication: Timeline) -> Breakdo
     free = without_communication
     compute_s = busy_s(free, Work.COMPUTE, Work.COPY)
     occupied_s = busy_s(free, Work.COMPUTE, Work.COPY, Work.HOST)
-    exposed_s = max(0.0, timeline.step_s - free.step_s)
-    return Breakdown(compute_s, exposed_s, max(0.0, free.step_s - occupied_s), max(0.0, occupied_s - compute_s))
+    parts_s = (compute_s, timeline.step_s - free.step_s, free.step_s - occupied_s, occupied_s - compute_s)
+    return Breakdown(*(part_s if part_s > _ROUNDING * timeline.step_s else 0.0 for part_s in parts_s))
 
 
 def busy_s(timeline: Timeline, *works: Work) -> float:
-    """Per step, the mean rank's time with at least one operation of these kinds running."""
+    """Per step, the mean rank's time with at least one operation of these kinds running. Delays count as the host's."""
     graph = timeline.workload.graph
     ops = np.flatnonzero(np.array([activity.work in works for activity in graph.activities])[graph.activity])
     start_s, end_s = timeline.start_s[ops], timeline.end_s[ops]
+    if Work.HOST in works:
+        start_s -= timeline.workload.delay_s[ops]
     ranks = graph.stream_rank[np.bincount(graph.stream[ops], minlength=len(graph.stream_rank)) > 0].tolist()
     if len(set(ranks)) < len(ranks):
         # Streams of one rank may overlap. Laying the ranks end to end lets one sweep take all their unions.

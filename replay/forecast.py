@@ -22,7 +22,19 @@ class Setup:
 
     @classmethod
     def of(cls, facts: Facts, catalog: Catalog, calibration: Calibration | None = None) -> "Setup":
-        return cls(facts, cluster_of(facts, catalog, calibration))
+        return cls(facts, _with_even_domains(cluster_of(facts, catalog, calibration), facts.gpus))
+
+    def same_gpu(self, other: "Setup") -> bool:
+        return (self.cluster.gpu and self.cluster.gpu.name) == (other.cluster.gpu and other.cluster.gpu.name)
+
+
+def _with_even_domains(cluster: Cluster, gpus: int | None) -> Cluster:
+    """A job on several NVL72 racks takes equally many GPUs from each, such as 64, so that its groups tile them."""
+    full = cluster.domain_gpus
+    if not (gpus and cluster.gpu and gpus > full > cluster.gpus_per_node):
+        return cluster
+    used = next((size for size in range(full, full // 2, -1) if gpus % size == 0), full)
+    return msgspec.structs.replace(cluster, gpu=msgspec.structs.replace(cluster.gpu, scale_up_domain=used))
 
 
 class MemoryFit(msgspec.Struct, frozen=True):

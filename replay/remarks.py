@@ -23,7 +23,7 @@ def assumptions_of(recorded: Setup, target: Setup, stall_s: float, catalog: Cata
     then, now = _usual_hardware(recorded), _usual_hardware(target)
     if then:
         lines.append(f"The recorded cluster is taken to be a usual one: {then}.")
-    if now and (now != then or target.cluster.gpu != recorded.cluster.gpu):
+    if now and (now != then or not target.same_gpu(recorded)):
         lines.append(f"The target cluster is taken to be a usual one: {now}.")
     if target.cluster.calibration:
         lines.append("Transfers on the target follow the calibrated cluster file.")

@@ -20,7 +20,6 @@ from commtrace.replay.ranges import errors_of, half_width
 from commtrace.replay.remarks import assumptions_of, warnings_of
 from commtrace.replay.what_if import changed_facts, target_facts
 from commtrace.replay.workload import Timeline, Workload
-from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import SECONDS_PER_HOUR
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
@@ -30,7 +29,6 @@ from commtrace.training.job import missing_for_job
 
 Engine = Callable[[Workload], Timeline]
 
-_OFFLOAD_SAFE = frozenset(("fabric", "node_gbps", "nodes_per_rack", "oversubscription", "comms_logger"))
 _UNCHANGED = Facts()
 
 
@@ -69,7 +67,9 @@ class Replayer:
         if same_cluster:
             facts = described.overlay(facts)
         self._described = described
-        self.recorded = Setup.of(facts, catalog, self._cluster.calibration if same_cluster else None)
+        self.recorded = Setup.of(
+            facts, catalog, self._cluster.calibration_for(facts, catalog) if same_cluster else None
+        )
         self._baselines: dict[str, Replay] = {}
 
     @cached_property
@@ -91,12 +91,6 @@ class Replayer:
         if lacking := facts.lacks(*{"gpu", "gpus"}.intersection(changed)):
             others = [] if from_events else missing_for_job(facts)
             raise missing_facts_error("this what-if", sorted({*lacking, *others}))
-        offloaded = facts.offload not in (None, "none") or "offload" in changed
-        if offloaded and (refused := sorted(set(changed) - _OFFLOAD_SAFE)):
-            raise InputError(
-                f"CPU offload is not modelled, so changing {', '.join(refused)} cannot be predicted; "
-                "record a run without offload, or change only the network"
-            )
         return self._from_events if from_events else self._from_facts
 
     def replay(self, what_if: Facts = _UNCHANGED, run: Engine = engine.run, stage_gpus: Sequence[str] = ()) -> Replay:
@@ -109,8 +103,7 @@ class Replayer:
         builder = self._builder([*changed, "pp"] if stage_gpus else changed)
         if builder.recorded.facts is not self.recorded.facts:
             facts = target_facts(builder.recorded.facts, what_if, self.catalog)
-        on_described = all(getattr(facts, name) == value for name, value in self._described.known().items())
-        setup = Setup.of(facts, self.catalog, self._cluster.calibration if on_described else None)
+        setup = Setup.of(facts, self.catalog, self._cluster.calibration_for(facts, self.catalog))
         if stage_gpus:
             setup = dataclasses.replace(setup, stage_gpus=tuple(map(self.catalog.gpu, stage_gpus)))
         forecast = builder.forecast(setup)

@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+import msgspec
+
+from commtrace.replay import offload
 from commtrace.replay.constants import Constants
 from commtrace.replay.forecast import Setup
-from commtrace.replay.from_events.kernels import pace_ratio
+from commtrace.replay.from_events.kernels import KernelClass, pace_ratio, time_ratios
 from commtrace.replay.from_facts.anchor import SLOWEST_COMPUTE
 from commtrace.replay.from_facts.step import Fit, Step
 from commtrace.runtime.errors import InputError
@@ -37,6 +40,8 @@ class Gaps:
         self._small = not shape_known(facts) and (facts.params or 0) < _SMALL_MODEL_PARAMS
         self._tokens_known = not facts.lacks("seq", "global_batch")
         self._job = self._job_filling(facts) if recorded.cluster.gpu else None
+        self._offload_s = min(gap_s, offload.offload_s(self._job, 0, recorded.cluster)) if self._job else 0.0
+        self._gap_s = gap_s = gap_s - self._offload_s
         self._compute_s = min(gap_s, SLOWEST_COMPUTE * self._modelled_s(self._job, recorded)) if self._job else gap_s
 
     def _job_filling(self, facts: Facts) -> Job | None:
@@ -50,12 +55,14 @@ class Gaps:
                 job = job_of(facts.learn(Origin.ASSUMED, seq=seq))
             except InputError:
                 return None
-            if chosen and SLOWEST_COMPUTE * self._modelled_s(job, self._recorded) < self._gap_s:
+            room_s = self._gap_s - offload.offload_s(job, 0, self._recorded.cluster)
+            if chosen and SLOWEST_COMPUTE * self._modelled_s(job, self._recorded) < room_s:
                 break
             chosen = job
         return chosen
 
     def _modelled_s(self, job: Job, setup: Setup) -> float:
+        job = msgspec.structs.replace(job, offload="none")
         return float(Step.of(job, setup.cluster, self._constants).workload(Fit()).duration_s.sum()) / job.layout.pp
 
     @property
@@ -65,7 +72,7 @@ class Gaps:
 
     def on(self, target: Setup, batch_ratio: float) -> GapTimes:
         speed = pace_ratio(self._recorded, target, self._constants)
-        if target.cluster.gpu != self._recorded.cluster.gpu:
+        if not target.same_gpu(self._recorded):
             if self._job is None:
                 raise InputError(
                     "the run's batch and layout do not agree with its GPU count; correct them with --assume"
@@ -73,8 +80,18 @@ class Gaps:
             speed *= self._modelled_s(self._job, target) / self._modelled_s(self._job, self._recorded)
         compute_s, unexplained_s = self._compute_s * batch_ratio, (self._gap_s - self._compute_s) * batch_ratio
         doubted_s = 0.0 if self._tokens_known else _DOUBT * compute_s
-        shifts_s = (0.0, unexplained_s * (speed - 1), doubted_s * (1 - speed))
-        return GapTimes(compute_s * speed, unexplained_s, -min(shifts_s), max(shifts_s))
+        usual_speed = float(time_ratios(self._recorded, target, self._constants)[KernelClass.LAYERS])
+        shifts_s = (0.0, unexplained_s * (usual_speed - 1), doubted_s * (1 - speed))
+        offload_s = self._offload_on(target)
+        doubt_s = offload.DOUBT * min(offload_s, abs(offload_s - self._offload_s))
+        return GapTimes(compute_s * speed, unexplained_s + offload_s, doubt_s - min(shifts_s), doubt_s + max(shifts_s))
+
+    def _offload_on(self, target: Setup) -> float:
+        """Each rank's shard of the optimizer shrinks as the job grows."""
+        if not (self._job and self._offload_s):
+            return 0.0
+        then, now = (offload.offload_s(self._job, 0, s.cluster) / (s.facts.gpus or 1) for s in (self._recorded, target))
+        return self._offload_s * now / then
 
     def described(self) -> str:
         if self._job is None:

@@ -17,6 +17,8 @@ from commtrace.training.defaults import kernels_of
 
 # Matmuls' usual share of a transformer layer's time; most of the rest is bound by memory.
 _MATMUL_SHARE_OF_LAYERS = 0.7
+# What a kernel with next to no work takes, on any GPU.
+_SHORTEST_KERNEL_S = 3e-6
 
 
 class KernelClass(IntEnum):
@@ -51,7 +53,7 @@ def time_ratios(recorded: Setup, target: Setup, constants: Constants) -> Floats:
     """By KernelClass: time on the target over time as recorded."""
     pace = pace_ratio(recorded, target, constants)
     then, now = recorded.cluster.gpu, target.cluster.gpu
-    if then is None or now is None or then == now:
+    if then is None or now is None or target.same_gpu(recorded):
         return np.full(len(KernelClass), pace)
     precision, grade = recorded.facts.precision or "bf16", kernels_of(recorded.facts)
     matmul, attention, memory = np.divide(*(rates_of(gpu, precision, grade, constants) for gpu in (then, now)))
@@ -59,7 +61,6 @@ def time_ratios(recorded: Setup, target: Setup, constants: Constants) -> Floats:
     return pace * np.array([attention, matmul, then.pcie_gb_per_s / now.pcie_gb_per_s, layers, memory])
 
 
-def rescaled_s(duration_s: Floats, ratio: Floats, constants: Constants) -> Floats:
-    """A kernel's launch and ramp take as long on any GPU."""
-    fixed_s = np.minimum(duration_s, constants.launch_s)
+def rescaled_s(duration_s: Floats, ratio: Floats) -> Floats:
+    fixed_s = np.minimum(duration_s, _SHORTEST_KERNEL_S)
     return fixed_s + (duration_s - fixed_s) * ratio

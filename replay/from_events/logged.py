@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 
+from commtrace.replay import offload
 from commtrace.replay.constants import Constants
 from commtrace.replay.forecast import Forecast, Setup, missing_facts_error
 from commtrace.replay.from_events.gaps import Gaps
@@ -23,11 +24,14 @@ from commtrace.trace.operations import Op, Role
 
 _MAIN, _GATHER, _REDUCE = range(3)
 _LANES = ("main", "gather", "reduce")
+_REPLICATED = (Role.DP.value, Role.WORLD.value, UNKNOWN_GROUP)
 _REDUCTIONS = (Op.ALL_REDUCE, Op.REDUCE_SCATTER, Op.REDUCE)
 # DeepSpeed's default stage3_prefetch_bucket_size: 5e7 16-bit elements.
 _PREFETCH_BYTES = 1e8
 # Smaller reductions are of norms and flags, whose result the program needs at once.
 _GRADIENT_FROM_BYTES = 2**12
+# How far off the model may be on calls that the log does not time, which moves time between them and the gaps.
+_HIDDEN_DOUBT = 0.05
 
 
 class LoggedBuilder:
@@ -42,7 +46,7 @@ class LoggedBuilder:
             raise InputError("the log times no collective after start-up; record some training steps")
         self._steps, self._count = calls["step"].n_unique(), calls["calls"].to_numpy()
         self._size_bytes = calls["size_bytes"].fill_null(0).to_numpy().astype(np.float64)
-        replicated = pl.col("group_name").fill_null(UNKNOWN_GROUP).is_in([Role.DP, Role.WORLD, UNKNOWN_GROUP])
+        replicated = pl.col("group_name").fill_null(UNKNOWN_GROUP).is_in(_REPLICATED)
         self._gathers = self._flags(replicated & (pl.col("op") == Op.ALL_GATHER))
         self._reduces = self._flags(
             replicated & pl.col("op").is_in(_REDUCTIONS) & (pl.col("size_bytes") >= _GRADIENT_FROM_BYTES)
@@ -111,11 +115,14 @@ class LoggedBuilder:
             steps=self._steps,
         )
         if_network_s = float(prices.if_network_s @ count) / self._steps
+        hidden = self._flags(pl.col("enqueue_only"))
+        hidden_shift_s = (prices.latency_s + prices.wire_s - self._time_s) @ (count * hidden) / self._steps
+        doubt_s = _HIDDEN_DOUBT * abs(float(hidden_shift_s))
         flops = self._gaps.flops_per_sequence
         return Forecast(
             workload,
             shorter_s=gaps.shorter_s + max(0.0, -if_network_s),
-            longer_s=gaps.longer_s + max(0.0, if_network_s),
+            longer_s=gaps.longer_s + max(0.0, if_network_s) + doubt_s,
             flops_per_step=flops * target.facts.global_batch if flops and target.facts.global_batch else None,
             assumptions=self._assumptions(prices, overlapped=bool(lane.any())),
             warnings=tuple(self._warnings),
@@ -203,6 +210,8 @@ class LoggedBuilder:
                 f"{format_percent(share)} of the time in collectives is more than their transfers explain, most likely "
                 "waiting or the logger's own cost; it stays as recorded."
             )
+        if self.recorded.facts.offload not in (None, "none"):
+            lines.append(offload.ASSUMPTION)
         if overlapped:
             lines.append("Overlap is modelled, not measured: gathers are prefetched and reductions run beside compute.")
         return tuple(lines)

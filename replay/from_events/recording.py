@@ -1,15 +1,20 @@
 """A recorded timeline as a graph: its events, what each waited for, and the host that launched them."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from commtrace.replay.workload import NO_TRANSFER, Activity, Floats, Graph, Indices, Work
 from commtrace.trace.calls import members_needed
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import Op
 from commtrace.trace.schema import Kind, Phase
+from commtrace.trace.steps import step_times
+
+Array = NDArray[np.integer[Any]]
 
 _HOST = Activity("host", Work.HOST)
 # CUDA blocks a launch while about this many are pending, so the host's time then is the GPU's and not its own.
@@ -28,6 +33,7 @@ class Recording:
     gap_s: Floats  # The same, were the host left out of the graph.
     host_s: Floats  # Per operation of the host.
     span_s: float | None  # What the events covered; None if they have no times of day.
+    idle_s: float = 0.0  # The host's last operation, if the steps outlast their events.
 
 
 def recording_of(trace: Trace) -> Recording:
@@ -40,7 +46,7 @@ def recording_of(trace: Trace) -> Recording:
     activity, activities = _activities(events)
     transfer = events["transfer"].fill_null(NO_TRANSFER).to_numpy().astype(np.int32)
     graph = Graph(stream, transfer, activity, before, after, stream_rank, [*activities, _HOST])
-    if events["start_s"].has_nulls():
+    if events["start_s"].has_nulls() or events.is_empty():
         return Recording(events, calls, graph, np.zeros(count), np.zeros(count), np.zeros(0), None)
 
     start_s = events["start_s"].to_numpy()
@@ -53,7 +59,12 @@ def recording_of(trace: Trace) -> Recording:
     np.maximum.at(free_s, after, end_s[before])
     gap_s = np.maximum(0.0, start_s - free_s)
     recording = Recording(events, calls, graph, gap_s, gap_s, np.zeros(0), float(end_s.max()))
-    return _with_host(recording, free_s, end_s) if events["launch_s"].is_not_null().any() else recording
+    # On a CPU, compute is not launched: its stream is the host.
+    if not events.filter(pl.col("kind") != Kind.COMM, pl.col("launch_s") < pl.col("start_s")).is_empty():
+        recording = _with_host(recording, free_s, end_s)
+    steps = step_times(trace).filter(pl.col("step").is_in(events["step"].unique().implode()))
+    idle_s = float(steps["duration_s"].sum()) - float(end_s.max())
+    return _with_idle_host(recording, int(end_s.argmax()), idle_s) if idle_s > 0 else recording
 
 
 def _events(trace: Trace) -> pl.DataFrame:
@@ -122,12 +133,12 @@ def _activities(events: pl.DataFrame) -> tuple[Indices, list[Activity]]:
 def _with_host(recording: Recording, free_s: Floats, end_s: Floats) -> Recording:
     """Gives each rank a stream of host operations, each ending with a launch, so that a faster GPU can run dry."""
     events, graph = recording.events, recording.graph
-    launches = events.with_row_index("op").drop_nulls("launch_s").sort("rank", "launch_s", "op")
+    launches = events.with_row_index("row").drop_nulls("launch_s").sort("rank", "launch_s", "row")
     launches = launches.with_columns(
         since_s=pl.col("launch_s").shift().over("rank").fill_null(0.0),
         pending=(pl.int_range(pl.len()) - pl.col("start_s").sort().search_sorted(pl.col("launch_s"))).over("rank"),
     )
-    launched = launches["op"].to_numpy().astype(np.int32)
+    launched = launches["row"].to_numpy().astype(np.int32)
     launch_s, since_s = launches["launch_s"].to_numpy(), launches["since_s"].to_numpy(writable=True)
     host_of = np.full(events.height, -1, np.int32)
     host_of[launched] = np.arange(len(launched))
@@ -141,15 +152,36 @@ def _with_host(recording: Recording, free_s: Floats, end_s: Floats) -> Recording
     host_s[held_back] = np.minimum(host_s[held_back], np.median(host_s))
 
     ranks, host_stream = np.unique(launches["rank"].to_numpy(), return_inverse=True)
-    with_host = Graph(
-        stream=np.concatenate([graph.stream, len(graph.stream_rank) + host_stream], dtype=np.int32),
-        transfer=np.concatenate([graph.transfer, np.full(len(launched), NO_TRANSFER)], dtype=np.int32),
-        activity=np.concatenate([graph.activity, np.full(len(launched), len(graph.activities) - 1)], dtype=np.int32),
-        before=np.concatenate([graph.before, events.height + host_of[launched], graph.before[blocked]], dtype=np.int32),
-        after=np.concatenate([graph.after, launched, events.height + host[blocked]], dtype=np.int32),
-        stream_rank=np.concatenate([graph.stream_rank, ranks], dtype=np.int32),
-        activities=graph.activities,
+    host_op = events.height + np.arange(len(launched))
+    with_host = _extended(
+        graph, ranks, host_stream, [host_op, graph.before[blocked]], [launched, host_op[host[blocked]]]
     )
     free_s = np.maximum(free_s, events["launch_s"].fill_null(0.0).to_numpy())
     delay_s = np.maximum(0.0, events["start_s"].to_numpy() - free_s)
     return dataclasses.replace(recording, graph=with_host, delay_s=delay_s, host_s=host_s)
+
+
+def _with_idle_host(recording: Recording, last: int, idle_s: float) -> Recording:
+    """The part of the steps before the first launch and after the last event, which the host spent alone."""
+    graph = recording.graph
+    tail = np.array([len(graph.stream)])
+    graph = _extended(graph, graph.rank[[last]], np.zeros(1, np.int32), [np.array([last])], [tail])
+    host_s, span_s = np.append(recording.host_s, idle_s), (recording.span_s or 0) + idle_s
+    return dataclasses.replace(recording, graph=graph, host_s=host_s, idle_s=idle_s, span_s=span_s)
+
+
+def _extended(graph: Graph, ranks: Array, stream: Array, before: list[Array], after: list[Array]) -> Graph:
+    """With a new stream for each of `ranks`, and on them one operation of the host per entry of `stream`."""
+
+    def joined(*parts: Array) -> Indices:
+        return np.concatenate(parts, dtype=np.int32)
+
+    return Graph(
+        stream=joined(graph.stream, len(graph.stream_rank) + stream),
+        transfer=joined(graph.transfer, np.full(len(stream), NO_TRANSFER)),
+        activity=joined(graph.activity, np.full(len(stream), len(graph.activities) - 1)),
+        before=joined(graph.before, *before),
+        after=joined(graph.after, *after),
+        stream_rank=joined(graph.stream_rank, ranks),
+        activities=graph.activities,
+    )

@@ -41,8 +41,10 @@ class TracedBuilder:
 
     def forecast(self, target: Setup) -> Forecast:
         recording, prices = self.recording, self._transfers.on(target, self._alone_s)
+        if self._shares_links:  # `_alone_s` took all of a transfer's time to be shared, so the replay must too.
+            prices = prices._replace(latency_s=np.zeros_like(prices.wire_s), wire_s=prices.latency_s + prices.wire_s)
         ratio = time_ratios(self.recorded, target, self._constants)[self._classes]
-        kernels_s = rescaled_s(recording.events["duration_s"].to_numpy(), ratio, self._constants)
+        kernels_s = rescaled_s(recording.events["duration_s"].to_numpy(), ratio)
         sizes = recording.calls["size_bytes"].fill_null(0).to_numpy().astype(np.float64)
         movable: Flags = recording.calls["asynchronous"].to_numpy(writable=True)
         workload = Workload(
@@ -53,7 +55,9 @@ class TracedBuilder:
             self._routes(prices),
             steps=self._steps,
         )
-        shorter_s, longer_s = self._other_readings(workload, prices, kernels_change=bool((ratio != 1).any()))
+        shorter_s, longer_s = self._other_readings(
+            workload, prices, changes=bool((ratio != 1).any() or target.cluster != self.recorded.cluster)
+        )
         warnings = tuple(self._transfers.doubts(self._alone_s))
         return Forecast(workload, shorter_s, longer_s, assumptions=self._assumptions(target, prices), warnings=warnings)
 
@@ -70,7 +74,7 @@ class TracedBuilder:
             for kind, senders in self._route_keys
         ]
 
-    def _other_readings(self, workload: Workload, prices: Repriced, kernels_change: bool) -> tuple[float, float]:
+    def _other_readings(self, workload: Workload, prices: Repriced, changes: bool) -> tuple[float, float]:
         """Unexplained time in transfers may be the network's, or waiting that goes as the other ranks' kernels do.
 
         The host, too, may have been waiting on the GPU where the trace does not show it.
@@ -78,15 +82,16 @@ class TracedBuilder:
         others = []
         if prices.if_network_s.any():
             others.append(_with_wire(workload, prices.wire_s + prices.if_network_s))
-        if kernels_change:
+        if changes:
             recording, count = self.recording, self.recording.events.height
             pace = workload.duration_s[:count].sum() / max(recording.events["duration_s"].sum(), 1e-30)
-            idle_host = np.zeros(len(recording.host_s))
+            no_delay, idle_host = np.zeros((2, len(recording.host_s)))
+            idle_host[-1:] = recording.idle_s
             others.append(
                 dataclasses.replace(
                     _with_wire(workload, prices.wire_s + prices.unexplained_s * (pace - 1)),
                     duration_s=np.concatenate([workload.duration_s[:count], idle_host]),
-                    delay_s=np.concatenate([recording.gap_s, idle_host]),
+                    delay_s=np.concatenate([recording.gap_s, no_delay]),
                 )
             )
         if not others:
@@ -100,7 +105,7 @@ class TracedBuilder:
             lines.append(f"{seen} of {gpus} ranks were recorded; the others are modelled on them.")
         if self.recorded.facts.step_s is None and self._steps == 1:
             lines.append("The input marks no steps, so the whole recording counts as one.")
-        if target.cluster.gpu != self.recorded.cluster.gpu:
+        if not target.same_gpu(self.recorded):
             lines.append("Kernels scale by class (matmul, attention, memory); the host keeps its recorded pace.")
         if (share := prices.unexplained_s.sum() / max(self._alone_s.sum(), 1e-30)) > 0.05:
             lines.append(

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from commtrace.hardware.catalog import Catalog
+from commtrace.replay import offload
 from commtrace.replay.constants import Constants, fitted_constants
 from commtrace.replay.forecast import Forecast, MemoryFit, Setup, missing_facts_error
 from commtrace.replay.from_facts.anchor import anchor
@@ -44,6 +45,7 @@ class FactsBuilder:
         facts, cluster = self.recorded.facts, self.recorded.cluster
         step = Step.of(job_of(facts), cluster, self._constants)
         self._load = _load_of(step.job, step.workload(Fit()))
+        self._offload_s = step.offload_s
         assert cluster.gpu
         at_peak_s = self._load.flops / cluster.gpu.peak_flops_per_s(step.job.precision)
         self._anchor = anchor(step, facts.step_s, fastest_compute=min(1.0, at_peak_s / self._load.compute_s))
@@ -61,13 +63,14 @@ class FactsBuilder:
         cluster = target.cluster if gpu else msgspec.structs.replace(target.cluster, gpu=self.recorded.cluster.gpu)
         step, fit = Step.of(job, cluster, self._constants, target.stage_gpus), self._anchor.fit
         stalls_s = self._stalls_s(step) if fit.stall_s else [0.0]
+        offload_doubt_s = offload.DOUBT * abs(step.offload_s - self._offload_s)
         return Forecast(
             step.workload(fit._replace(stall_s=stalls_s[0])),
-            shorter_s=stalls_s[0] - min(stalls_s),
-            longer_s=max(stalls_s) - stalls_s[0],
+            shorter_s=stalls_s[0] - min(stalls_s) + min(offload_doubt_s, step.offload_s),
+            longer_s=max(stalls_s) - stalls_s[0] + offload_doubt_s,
             flops_per_step=_step_flops(job) if self._work_known else None,
             memory=_memory_fit(job, target) if knows_shape and self._work_known else None,
-            assumptions=self._assumptions,
+            assumptions=(*self._assumptions, *[offload.ASSUMPTION] * bool(offload_doubt_s)),
             warnings=self._doubts(),
         )
 

@@ -10,6 +10,7 @@ from commtrace.hardware.cluster import Cluster
 from commtrace.replay.collectives import Placement, collective_cost, placement_of
 from commtrace.replay.constants import Constants
 from commtrace.replay.from_facts.graph import BLOCKING, Slot
+from commtrace.replay.offload import offload_s
 from commtrace.replay.roofline import attention_s, kernels_s, rates_of, slowest_of
 from commtrace.replay.workload import Floats, Link
 from commtrace.trace.operations import Op, Role
@@ -54,6 +55,8 @@ def cost_table(job: Job, cluster: Cluster, constants: Constants) -> Floats:
     table[:pp, 1, Slot.LATE_REDUCE :] = _array([pricer.of_closing(part) for part in demands.closings])[
         demands.kind_of_stage
     ]
+    if job.offload != "none":
+        table[:pp, 0, Slot.STALL, 0] = [offload_s(job, stage, cluster) for stage in range(pp)]
     if pp > 1:
         hops = _array([[pricer.of_hop(placement) for placement in _hops(job.layout, cluster)]])[0]
         onward = np.arange(job.chunks) % pp

@@ -55,7 +55,7 @@ _REDUCE = Activity("reduce gradients", Work.COMM, Role.DP)
 
 def _activities(direction: str) -> list[Activity]:
     return [
-        Activity("unexplained", Work.HOST),
+        Activity("host or unexplained", Work.HOST),
         _GATHER,
         Activity(direction, Work.COMPUTE),
         Activity(direction, Work.COMPUTE),

@@ -50,10 +50,14 @@ class Step:
             table[chunks] = cost_table(job, msgspec.structs.replace(cluster, gpu=gpu), constants)[chunks]
         return cls(job, _shape_of(job), table)
 
+    @property
+    def offload_s(self) -> float:
+        return float(self.table[:, 0, Slot.STALL, _COMPUTE].max())
+
     def workload(self, fit: Fit) -> Workload:
         graph = step_graph(self.shape)
         local_s = self.table[..., _COMPUTE] * fit.compute
-        local_s[:, :, Slot.STALL] = fit.stall_s
+        local_s[:, :, Slot.STALL] += fit.stall_s
         pp, cells = self.job.layout.pp, self.table.reshape(-1, len(Price._fields))
         routes, route_of_cell = _routes(self.job.layout, self.shape, self.table[:pp, ..., _ON_NETWORK].tobytes())
         latency_s, wire_s = ((cells[:, part] * fit.comm)[graph.transfer_cell] for part in (_LATENCY, _WIRE))

@@ -1,0 +1,213 @@
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from commtrace import api
+from commtrace.replay.constants import fitted_constants
+from commtrace.replay.engine import run
+from commtrace.replay.from_facts.graph import Slot
+from commtrace.replay.from_facts.step import Fit, Step
+from commtrace.replay.replayer import Replayer
+from commtrace.trace.model import Trace
+from commtrace.trace.vocabulary import facts_from
+from commtrace.training.job import job_of
+
+LLAMA_8B = {"layers": 32, "hidden": 4096, "heads": 32, "kv_heads": 8, "ffn": 14336, "gated_mlp": True, "vocab": 128256}
+RUN = LLAMA_8B | {"seq": 8192, "gpu": "h100", "gpus": 32, "global_batch": 256, "framework": "nemo", "step_s": 6.3}
+
+
+def described(**facts):
+    return api.load(Trace.of(), assume={name: value for name, value in (RUN | facts).items() if value is not None})
+
+
+def replayer(**facts):
+    return Replayer(described(**facts), api.hardware())
+
+
+def hand_priced(prices, **facts):
+    """The step if only the given (backward, slot) cells cost anything: (compute_s, latency_s, wire_s)."""
+    setup = replayer(**facts).recorded
+    step = Step.of(job_of(setup.facts), setup.cluster, fitted_constants())
+    step.table[..., :3] = 0
+    for (backward, slot), times_s in prices.items():
+        step.table[:, backward, slot, :3] = times_s
+    return run(step.workload(Fit())).step_s
+
+
+PASSES = {(0, Slot.COMPUTE): (1, 0, 0), (1, Slot.COMPUTE): (2, 0, 0)}
+
+
+@pytest.mark.parametrize(
+    ("pp", "vpp", "m", "schedule"), [(4, 1, 8, "1f1b"), (8, 1, 3, "1f1b"), (4, 1, 8, "gpipe"), (4, 4, 8, "1f1b")]
+)
+def test_a_pipelines_bubble_is_pp_minus_one_over_m_of_its_compute(pp, vpp, m, schedule):
+    step_s = hand_priced(PASSES, gpus=pp, pp=pp, vpp=vpp, global_batch=m, pipeline_schedule=schedule)
+    assert step_s == pytest.approx(3 * m * vpp * (1 + (pp - 1) / (m * vpp)))
+
+
+def test_overlapped_gradients_expose_only_their_last_bucket():
+    prices = PASSES | {(1, Slot.REDUCE): (0, 0, 1), (1, Slot.LATE_REDUCE): (0, 0, 1)}
+    facts = {"global_batch": 64, "zero": 0, "bucket_bytes": 1_700_000_000}  # 16.06 GB of gradients make 10 buckets.
+    assert hand_priced(prices, **facts, overlap_dp=False) == pytest.approx(2 * 3 + 1)
+    assert hand_priced(prices, **facts, overlap_dp=True) == pytest.approx(2 * 3 + 1 / 10)
+
+
+def test_zero3_is_bound_by_its_gathers_once_they_outlast_compute():
+    prices = PASSES | {(backward, Slot.GATHER): (0, 0, 8) for backward in (0, 1)}
+    assert hand_priced(prices, global_batch=64, zero=3) == pytest.approx(2 * 16 + 2 / 32)
+
+
+layouts = st.fixed_dictionaries(
+    {
+        "tp": st.sampled_from([1, 2, 8]),
+        "pp": st.sampled_from([1, 2, 4]),
+        "vpp": st.sampled_from([1, 3]),
+        "cp": st.sampled_from([1, 2]),
+        "zero": st.integers(0, 3),
+        "gpus": st.sampled_from([64, 192]),
+        "global_batch": st.sampled_from([192, 960]),
+        "recompute": st.sampled_from(["none", "selective", "full"]),
+        "overlap_dp": st.booleans(),
+        "overlap_gather": st.booleans(),
+        "tied_embeddings": st.booleans(),
+        "experts": st.sampled_from([1, 8]),
+        "pipeline_schedule": st.sampled_from(["1f1b", "gpipe"]),
+        "gpu": st.sampled_from(["a100", "h100", "gb200", "mi300x", "l40s"]),
+    }
+)
+
+
+@given(layouts)
+def test_any_layout_finishes_adds_up_and_stays_below_the_peak(layout):
+    prediction = replayer().predict(facts_from(layout | {"ep": min(2, layout["experts"])}))
+    parts = [prediction.compute_s, prediction.exposed_comm_s, prediction.bubble_s, prediction.unexplained_s]
+    assert sum(parts) == pytest.approx(prediction.step_s)
+    assert prediction.step_low_s < prediction.step_s < prediction.step_high_s
+    assert 0 < prediction.mfu < 1
+
+
+@given(layouts, st.floats(1, 30))
+def test_a_what_if_that_changes_nothing_returns_the_baseline(layout, slowdown):
+    unanchored_s = replayer(**layout, step_s=None).predict().step_s
+    prediction = replayer(**layout, step_s=slowdown * unanchored_s).predict(facts_from(layout))
+    assert prediction.changed == []
+    assert prediction.step_s == prediction.baseline_step_s == pytest.approx(slowdown * unanchored_s)
+    assert prediction.unfitted_step_s == pytest.approx(unanchored_s)
+
+
+@given(layouts, st.sampled_from([25, 200, 1600]))
+def test_a_faster_network_never_lengthens_the_step(layout, node_gbps):
+    assume(layout["pp"] == 1)  # A pipeline's transfers can meet on a link by chance.
+    slow, fast = (replayer().replay(facts_from(layout | {"node_gbps": node_gbps * n})).timeline.step_s for n in (1, 2))
+    assert fast <= slow * (1 + 1e-9)
+
+
+def test_folding_makes_the_work_independent_of_the_gpu_count():
+    small, large = (
+        replayer(tp=8, pp=4).replay(facts_from({"gpus": gpus})).forecast.workload for gpus in (1024, 131072)
+    )
+    assert len(small.duration_s) == len(large.duration_s)
+    assert sum(map(len, large.stands_for.values())) == 131072
+
+
+def test_a_new_gpu_count_keeps_the_batch_per_rank_unless_told():
+    assert api.replay(described(), {"gpus": 64}).target["global_batch"] == 512
+    strong = api.replay(described(), {"gpus": 64, "global_batch": 256})
+    assert 6.3 / 2 < strong.step_s < 6.3 / 2 * 1.1
+
+
+def test_a_new_gpu_brings_its_usual_node_unless_told():
+    recorded = described(gpu="a100", gpus_per_node=4, node_gbps=100, step_s=15)
+    usual, own = (api.replay(recorded, {"gpu": "h100"} | more).target for more in ({}, {"node_gbps": 400}))
+    assert (usual["gpus_per_node"], usual["node_gbps"], own["node_gbps"]) == (8, 3200, 400)
+
+
+def test_cost_bills_whole_nodes():
+    prediction = api.replay(described(gpus=12, global_batch=96), catalog=api.hardware(prices={"h100": 3.6}))
+    assert prediction.usd_per_step == pytest.approx(16 * 3.6 * 6.3 / 3600)
+    assert prediction.usd_per_billion_tokens == pytest.approx(16 * 0.001 * 6.3 / (96 * 8192) * 1e9)
+
+
+def test_a_stalled_run_gains_little_from_a_faster_gpu_and_its_range_spans_the_causes():
+    prediction = api.replay(described(step_s=60), {"gpu": "b200"})
+    assert prediction.measured_mfu == pytest.approx(0.056, abs=0.005)
+    assert prediction.unexplained_s > 45
+    assert prediction.step_s > 52
+    assert prediction.step_low_s < 60 * 0.6  # Had the stall been slow kernels.
+    assert any("cannot explain" in warning for warning in prediction.warnings)
+
+
+def test_a_step_that_beats_the_hardware_is_not_fitted():
+    prediction = api.replay(described(step_s=0.5))
+    assert prediction.baseline_step_s > 6 * 7.5e9 * 256 * 8192 / (32 * 989e12)
+    assert any("shorter than this hardware allows" in warning for warning in prediction.warnings)
+
+
+def test_the_range_widens_with_distance_defaults_and_unmeasured_hardware():
+    def width(what_if, **facts):
+        prediction = api.replay(described(**facts), what_if)
+        return np.log(prediction.step_high_s / prediction.step_low_s)
+
+    assert width({}) == 0
+    assert width({"gpus": 64}) < width({"gpus": 4096})
+    assert width({"gpu": "b200"}, zero=1, recompute="none", precision="bf16") < width({"gpu": "b200"})
+    assert width({"gpu": "b200"}) < width({"gpu": "mi300x"})
+    assert width({"gpu": "b200"}) < width({"gpu": "b200"}, step_s=None)
+
+
+def test_a_target_that_does_not_fit_gets_its_time_and_a_warning():
+    prediction = api.replay(described(), {"micro_batch": 8})
+    assert (prediction.fits, prediction.step_s > 0) == (False, True)
+    assert any("does not fit" in warning for warning in prediction.warnings)
+
+
+def test_a_parameter_count_is_enough_for_a_new_gpu_but_not_for_a_new_layout():
+    shapeless = described(**dict.fromkeys(LLAMA_8B), params=8_030_000_000)
+    prediction = api.replay(shapeless, {"gpu": "b200"})
+    assert prediction.step_s == pytest.approx(api.replay(described(), {"gpu": "b200"}).step_s, rel=0.05)
+    assert prediction.fits is None
+    assert any("unchecked" in warning for warning in prediction.warnings)
+    with pytest.raises(api.InputError, match=r"changing tp needs .* --assume layers=\.\.\. --assume hidden="):
+        api.replay(shapeless, {"tp": 2})
+
+
+def test_the_recorded_gpu_is_needed_only_to_change_it():
+    assert api.replay(described(gpu=None), {"node_gbps": 25}).step_s > 6.3
+    with pytest.raises(api.InputError, match=r"gpu, seq; add --assume gpu=\.\.\. --assume seq="):
+        api.replay(described(gpu=None, seq=None), {"gpu": "b200"})
+
+
+def test_offload_adds_host_time_that_more_gpus_share():
+    offloaded = described(offload="optimizer", step_s=None)
+    # 8.03 B parameters over 32 ranks: 4 bytes each at 47 GB/s of PCIe, and 8 ranks' Adam at 4 B a second.
+    assert api.replay(offloaded).unexplained_s == pytest.approx(0.251 * 4 / 47.25 + 0.251 * 8 / 4, rel=0.01)
+    assert api.replay(offloaded, {"gpu": "b200"}).unexplained_s == pytest.approx(0.523, rel=0.01)
+    assert api.replay(offloaded, {"gpus": 64}).unexplained_s == pytest.approx(0.523 / 2, rel=0.01)
+
+
+def test_hpz_keeps_the_backward_gathers_off_the_network():
+    slow_network = described(zero=3, node_gbps=100, step_s=None)
+    # Of three equal transfers per micro-batch, two are left.
+    assert api.replay(slow_network, {"hpz": 8}).step_s / api.replay(slow_network).step_s == pytest.approx(
+        2 / 3, abs=0.04
+    )
+
+
+def test_the_slowest_stage_of_a_mixed_pipeline_sets_the_pace():
+    ask = replayer(pp=2, step_s=None).replay
+    mixed, slow = (ask(stage_gpus=gpus).timeline.step_s for gpus in (["h100", "a100"], ["a100", "a100"]))
+    assert 0.9 * slow < mixed < slow
+
+
+@pytest.mark.parametrize(
+    ("what_if", "message"),
+    [
+        ({"tp": 3}, "does not divide 32 GPUs"),
+        ({"global_batch": 100}, "does not divide global_batch=100"),
+        ({"ep": 2}, "experts"),
+    ],
+)
+def test_a_layout_that_does_not_divide_is_refused(what_if, message):
+    with pytest.raises(api.InputError, match=message):
+        api.replay(described(), what_if)
