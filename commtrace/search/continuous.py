@@ -1,6 +1,5 @@
 """Optimisers that work on real numbers: SciPy's three, and a particle swarm."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,7 @@ from commtrace.search.space import Point
 Vector = NDArray[np.float64]
 
 # What a failed point scores, where the starting point scores 1. SciPy's methods need finite values.
-_PENALTY = 1e6
+_PENALTY = 1e60
 
 
 class _Relaxation:
@@ -26,7 +25,7 @@ class _Relaxation:
         self.rng = np.random.default_rng(search.rng.getrandbits(64))
         self.axes = search.space.free_axes
         self.upper = np.array([search.space.shape[axis] for axis in self.axes], dtype=float)
-        self.bounds = [(0.0, float(upper)) for upper in self.upper]
+        self.bounds: Any = [(0.0, float(upper)) for upper in self.upper]
         # An unordered dimension is laid out anew at every restart, so that no accident of its order persists.
         self._layouts = [list(range(search.space.shape[axis])) for axis in self.axes]
         for axis, layout in zip(self.axes, self._layouts, strict=True):
@@ -59,7 +58,7 @@ class _Relaxation:
         return self._energy(fitness)
 
     def _energy(self, fitness: float) -> float:
-        return fitness / self._unit if math.isfinite(fitness) else _PENALTY
+        return max(-_PENALTY, min(fitness / self._unit, _PENALTY))
 
     def local_search(self, method: str) -> Any:
         """The arguments for `scipy.optimize.minimize`."""
@@ -68,7 +67,9 @@ class _Relaxation:
     def _climber(self) -> Callable[..., Any]:
         def method(_: object, vector: Vector, **__: object) -> Any:
             found = climb(self.search, visit(self.search, self.point(vector)), "hamming", "first")
-            return optimize.OptimizeResult(x=self.vector(found.point), fun=self._energy(found.fitness), success=True)
+            return optimize.OptimizeResult(
+                {"x": self.vector(found.point), "fun": self._energy(found.fitness), "success": True}
+            )
 
         return method
 
@@ -84,7 +85,7 @@ def dual_annealing(search: Evaluator, local_search: str, iterations: int) -> Non
 def basin_hopping(search: Evaluator, local_search: str, temperature: float, step: float) -> None:
     box = _Relaxation(search)
 
-    def hop(vector: Vector) -> Vector:
+    def hop(vector: Vector) -> Any:
         return np.clip(vector + box.rng.uniform(-step, step, len(vector)) * box.upper, 0, box.upper)
 
     local = box.local_search(local_search)

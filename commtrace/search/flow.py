@@ -95,7 +95,7 @@ def pagerank(flow: Flow) -> Floats:
     nodes = len(flow.indices)
     out_degree = np.bincount(flow.inflow.indices, minlength=nodes)
     share = _DAMPING / np.maximum(out_degree, 1)
-    rank = np.full(nodes, 1 / nodes)
+    rank: Floats = np.full(nodes, 1 / nodes)
     while True:
         following = flow.inflow @ (rank * share)
         following += (1 - following.sum()) / nodes

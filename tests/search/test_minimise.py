@@ -156,7 +156,7 @@ def test_racing_is_not_fooled_by_a_lucky_draw():
 
 
 def test_the_default_and_the_settings_follow_the_budget():
-    assert [default_optimiser(200), default_optimiser(201), default_optimiser(50, noisy=True)] == [
+    assert [default_optimiser(49), default_optimiser(50), default_optimiser(50, noisy=True)] == [
         "dual-annealing",
         "ils",
         "genetic",

@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from commtrace.cli.terminal import print_fields, print_heading, print_table, print_text
 from commtrace.runtime.units import UNKNOWN, format_percent
@@ -81,13 +81,14 @@ def _show_sweep(benchmark: "Benchmark") -> None:
 
 
 def show_landscape(landscape: "Landscape") -> None:
+    best = landscape.local_minima[0]
     nodes = f"{landscape.nodes:,} {'valid points' if landscape.valid_only else 'nodes'}"
     print_fields(
         [
             ("cache", landscape.cache),
             ("points", f"{landscape.points:,}, of which {landscape.valid:,} are valid"),
             ("graph", f"{nodes}, {landscape.edges:,} edges between {landscape.neighbours} neighbours"),
-            ("optimum", f"{landscape.optimum:.6g} ({landscape.objective})"),
+            ("optimum", f"{landscape.optimum:.6g} ({landscape.objective}) at {_describe(best.configuration)}"),
             ("minima", f"{landscape.minima:,}"),
         ]
     )
@@ -108,19 +109,22 @@ def show_landscape(landscape: "Landscape") -> None:
     _show_minima(landscape)
 
 
+def _describe(configuration: dict[str, Any]) -> str:
+    return " ".join(f"{name}={value}" for name, value in configuration.items())
+
+
 def _show_minima(landscape: "Landscape") -> None:
     shown = landscape.local_minima[:_MINIMA_SHOWN]
     best = shown[0].configuration
 
-    def describe(at: int) -> str:
-        items = shown[at].configuration.items()
-        return " ".join(f"{name}={value}" for name, value in items if at == 0 or value != best[name])
+    def differences(configuration: dict[str, Any]) -> str:
+        return _describe({name: value for name, value in configuration.items() if value != best[name]}) or UNKNOWN
 
     print_heading("The best local minima" if len(shown) < landscape.minima else "Local minima")
     print_table(
-        [landscape.objective, "fraction", "centrality", "<the optimum, then what differs from it"],
+        [landscape.objective, "fraction", "centrality", "<how it differs from the optimum"],
         (
-            [f"{one.fitness:.6g}", f"{one.fraction:.3f}", format_percent(one.share), describe(at)]
-            for at, one in enumerate(shown)
+            [f"{one.fitness:.6g}", f"{one.fraction:.3f}", format_percent(one.share), differences(one.configuration)]
+            for one in shown
         ),
     )
