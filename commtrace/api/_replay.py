@@ -4,8 +4,9 @@ from pathlib import Path
 from commtrace.api._hardware import CatalogSource, hardware
 from commtrace.api._load import Assume, Inputs, load
 from commtrace.hardware.cluster_file import read_cluster_file
-from commtrace.replay.prediction import Prediction
 from commtrace.replay.replayer import Replayer
+from commtrace.replay.schedulers import DEFAULT, Options
+from commtrace.replay.scheduling import ScheduledPrediction, predict_scheduled
 from commtrace.trace.vocabulary import facts_from
 
 
@@ -22,6 +23,18 @@ def replay(
     assume: Assume = (),
     cluster: str | Path | None = None,
     catalog: CatalogSource = None,
-) -> Prediction:
-    """How long a step would take with the facts of `what_if`, and at what cost. `cluster` is a cluster file."""
-    return replayer_of(inputs, assume, cluster, catalog).predict(facts_from(what_if or {}))
+    scheduler: str = DEFAULT,
+    chunk_bytes: int | None = None,
+    ordering: str | None = None,
+    admission: str | None = None,
+    weighting: str | None = None,
+    compression: bool = False,
+) -> ScheduledPrediction:
+    """How long a step would take with the facts of `what_if`, and at what cost. `cluster` is a cluster file.
+
+    `scheduler` is a collective scheduler, or `all` to compare them. Its options that are None keep its own choice.
+    """
+    options = Options(chunk_bytes, ordering, admission, weighting, compression)
+    return predict_scheduled(
+        replayer_of(inputs, assume, cluster, catalog), facts_from(what_if or {}), scheduler, options
+    )

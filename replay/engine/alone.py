@@ -1,7 +1,5 @@
 """One job under a scheduler, with no other on its links."""
 
-from collections.abc import Hashable
-
 import numpy as np
 
 from commtrace.replay.engine.entrant import Entrant
@@ -12,8 +10,8 @@ from commtrace.replay.workload import Timeline, Workload
 _AS_RECORDED = ("recorded", None)
 
 
-def effect_alone(workload: Workload, policy: Policy) -> Hashable:
-    """All that is left of a policy when there are no other jobs to rank, exclude or yield to."""
+def effect_alone(workload: Workload, policy: Policy) -> tuple[str, int | None]:
+    """The ordering and chunk size: all that is left of a policy with no other jobs to rank, exclude or yield to."""
     movable = workload.transfers.movable
     if not movable.any():
         return _AS_RECORDED

@@ -1,10 +1,13 @@
-from commtrace.cli.terminal import print_fields, print_heading, print_list, print_table
+from commtrace.cli.terminal import print_fields, print_heading, print_list, print_table, print_text
+from commtrace.replay.advice import Advice
 from commtrace.replay.prediction import Prediction
+from commtrace.replay.schedulers import DEFAULT
+from commtrace.replay.scheduling import ScheduledPrediction
 from commtrace.runtime.units import format_bytes, format_count, format_percent, format_seconds, format_usd
 from commtrace.trace.facts import spell
 
 
-def show_prediction(prediction: Prediction) -> None:
+def show_prediction(prediction: ScheduledPrediction) -> None:
     print_fields([(name, text) for name, text in (*_steps(prediction), *_consequences(prediction)) if text])
     parts = {
         "compute": prediction.compute_s,
@@ -17,10 +20,43 @@ def show_prediction(prediction: Prediction) -> None:
         ["<part", "time", "share"],
         ([name, format_seconds(s), format_percent(s / (prediction.step_s or 1))] for name, s in parts.items()),
     )
+    if prediction.comparison:
+        _show_schedulers(prediction)
+    print_list("What would help, each on top of the last", [_advised(advice) for advice in prediction.advice])
     print_list("Assumptions", prediction.assumptions)
 
 
-def _steps(prediction: Prediction) -> list[tuple[str, str]]:
+def _show_schedulers(prediction: ScheduledPrediction) -> None:
+    print_heading("Schedulers")
+    default_s = prediction.comparison[0].step_s or 1
+    if len(prediction.comparison) > 1:
+        print_table(
+            ["<schedulers", "<order", "chunks", "step", "exposed", "change"],
+            (
+                [
+                    ", ".join(row.schedulers),
+                    row.ordering,
+                    format_bytes(row.chunk_bytes) if row.chunk_bytes else "whole",
+                    format_seconds(row.step_s),
+                    format_seconds(row.exposed_comm_s),
+                    format_percent(row.step_s / default_s - 1, signed=True),
+                ]
+                for row in prediction.comparison
+            ),
+        )
+    elif len(names := prediction.comparison[0].schedulers) > 1:
+        print_text(f"These cannot differ here: {', '.join(names)}.")
+    for note in prediction.scheduler_notes:
+        print_text(note)
+
+
+def _advised(advice: Advice) -> str:
+    share = format_percent(advice.saved_s / (advice.step_s + advice.saved_s))
+    settings = "".join(f" {framework}: {setting}" for framework, setting in advice.settings.items())
+    return f"{advice.change}. Saves {format_seconds(advice.saved_s)} a step ({share}).{settings}"
+
+
+def _steps(prediction: ScheduledPrediction) -> list[tuple[str, str]]:
     measured_s, baseline = prediction.measured_step_s, format_seconds(prediction.baseline_step_s)
     if measured_s and prediction.unfitted_step_s:
         error = format_percent(prediction.unfitted_step_s / measured_s - 1, signed=True)
@@ -32,9 +68,12 @@ def _steps(prediction: Prediction) -> list[tuple[str, str]]:
         f"{name} {spell(prediction.run.get(name, '?'))} -> {spell(prediction.target[name])}"
         for name in prediction.changed
     )
+    settings = prediction.scheduler_settings
+    as_recorded = (prediction.scheduler, settings["ordering"], settings["chunk_bytes"]) == (DEFAULT, "recorded", None)
+    scheduler = [] if as_recorded else [f"scheduler {prediction.scheduler}"]
     unlogged_s = prediction.logger_off_step_s
     return [
-        ("what if", ", ".join(changes) or "nothing changes"),
+        ("what if", ", ".join([*changes, *scheduler]) or "nothing changes"),
         ("measured", format_seconds(measured_s) + _mfu(prediction.measured_mfu) if measured_s else "not in the input"),
         ("baseline", baseline),
         ("as logged" if unlogged_s else "predicted", predicted + _mfu(prediction.mfu)),
