@@ -67,9 +67,9 @@ class _Relaxation:
     def _climber(self) -> Callable[..., Any]:
         def method(_: object, vector: Vector, **__: object) -> Any:
             found = climb(self.search, visit(self.search, self.point(vector)), "hamming", "first")
-            return optimize.OptimizeResult(
-                {"x": self.vector(found.point), "fun": self._energy(found.fitness), "success": True}
-            )
+            result: Any = optimize.OptimizeResult()
+            result.update(x=self.vector(found.point), fun=self._energy(found.fitness), success=True)
+            return result
 
         return method
 

@@ -97,9 +97,9 @@ def pagerank(flow: Flow) -> Floats:
     share = _DAMPING / np.maximum(out_degree, 1)
     rank: Floats = np.full(nodes, 1 / nodes)
     while True:
-        following = flow.inflow @ (rank * share)
+        following: Floats = flow.inflow @ (rank * share)
         following += (1 - following.sum()) / nodes
         change = np.abs(following - rank).sum()
         rank = following
         if change < _TOLERANCE:
-            return rank
+            return following
