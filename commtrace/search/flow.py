@@ -97,7 +97,7 @@ def pagerank(flow: Flow) -> Floats:
     share = _DAMPING / np.maximum(out_degree, 1)
     rank: Floats = np.full(nodes, 1 / nodes)
     while True:
-        following: Floats = flow.inflow @ (rank * share)
+        following: Floats = np.asarray(flow.inflow @ (rank * share))
         following += (1 - following.sum()) / nodes
         change = np.abs(following - rank).sum()
         rank = following
