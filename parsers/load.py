@@ -13,12 +13,10 @@ from commtrace.parsers.formats import file_formats, log_formats
 from commtrace.parsers.logs import build_logs, scan_log
 from commtrace.parsers.merge import merge
 from commtrace.parsers.parts import Reading, read_all
-from commtrace.parsers.sources import Source, sources_of
+from commtrace.parsers.sources import Source, sources_of, why_unusable
 from commtrace.runtime.errors import InputError, UsageError
 from commtrace.trace.model import Trace
 from commtrace.trace.store import open_trace
-
-_USUAL_COMPRESSION = 10
 
 
 def load_trace(inputs: Sequence[Path], options: ReadOptions, catalog: Catalog, dask: str | None = None) -> Trace:
@@ -44,12 +42,15 @@ def _read_files(files: list[Source], options: ReadOptions, dask: str | None) -> 
         format = next((format for format in file_formats() if format.detect(source)), None)
         by_format.setdefault(format, []).append(source)
     readings = [
-        Reading(partial(_read, format and format.name, _absolute(source), number, options), _size_bytes(source))
+        Reading(
+            partial(_read, format.name if format else None, _absolute(source), number, options), source.expected_bytes
+        )
         for format, sources in by_format.items()
         for number, source in enumerate(sources)
     ]
     results = iter(read_all(readings, dask))
-    traces, failures = [], {}
+    traces: list[Trace] = []
+    failures: dict[str, str] = {}
     for format, sources in by_format.items():
         parts = [next(results) for _ in sources]
         failed = {
@@ -71,7 +72,8 @@ def _read(format_name: str | None, source: Source, number: int, options: ReadOpt
     try:
         if format_name is None:
             return scan_log(source, number, options)
-        return next(format for format in file_formats() if format.name == format_name).read(source, options)
+        trace = next(format for format in file_formats() if format.name == format_name).read(source, options)
+        return trace.warn(*source.warnings)
     except InputError as error:
         return error
 
@@ -81,13 +83,9 @@ def _absolute(source: Source) -> Source:
     return dataclasses.replace(source, path=source.path.absolute())
 
 
-def _size_bytes(source: Source) -> int:
-    with source.path.open("rb") as file:
-        compressed = file.read(4) != source.head[:4]
-    return source.path.stat().st_size * (_USUAL_COMPRESSION if compressed else 1)
-
-
 def _unrecognised(source: Source) -> str:
+    if why := why_unusable(source):
+        return why
     names = [format.name for format in log_formats()] + [format.name for format in file_formats()]
     return f"{source.name}: nothing recognised; commtrace reads {', '.join(names)}"
 

@@ -20,7 +20,7 @@ cluster_option = click.option("--cluster", type=PATH, help="Hardware facts from 
 dask_option = click.option("--dask", metavar="ADDRESS", help="Work on this Dask scheduler, not in local processes.")
 
 
-def _decorated(command: Command, decorators: Iterable[Callable[[Command], Command]]) -> Command:
+def decorated(command: Command, decorators: Iterable[Callable[[Command], Command]]) -> Command:
     return functools.reduce(lambda function, decorate: decorate(function), reversed(list(decorators)), command)
 
 
@@ -36,7 +36,7 @@ def catalog_options(command: Command) -> Command:
         click.option("--catalog", type=PATH, envvar="COMMTRACE_CATALOG", show_envvar=True, help=catalog_help),
         click.option("--price", multiple=True, metavar="GPU=USD", help="Your own price per GPU hour. Repeatable."),
     ]
-    return _decorated(with_catalog, options)
+    return decorated(with_catalog, options)
 
 
 def _quote(text: str) -> tuple[str, float]:
@@ -72,7 +72,7 @@ def trace_options(command: Command) -> Command:
         dask_option,
         catalog_options,
     ]
-    return _decorated(with_trace, options)
+    return decorated(with_trace, options)
 
 
 def fact_options(argument: str, names: Iterable[str]) -> Callable[[Command], Command]:
@@ -90,7 +90,7 @@ def fact_options(argument: str, names: Iterable[str]) -> Callable[[Command], Com
             click.option(flag_of(term.name), metavar="|".join(map(spell, term.choices)) or "X", help=term.description)
             for term in chosen
         )
-        return _decorated(with_facts, options)
+        return decorated(with_facts, options)
 
     return decorate
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -44,7 +45,21 @@ def kernel(function: Function) -> Function:
         compiled = numba.njit(cache=True, **options)(function)
     except RuntimeError:
         return cast(Function, numba.njit(**options)(function))
-    # Numba checks only a kernel's own file, so it would keep stale copies of the kernels that it calls in others.
-    with contextlib.suppress(AttributeError):
-        compiled._cache._cache_file._source_stamp = _folder_digest(Path(function.__code__.co_filename).parent)
+    with contextlib.suppress(AttributeError):  # Both are improvements on Numba's internals; it works without them.
+        _tune_cache(compiled._cache, Path(function.__code__.co_filename).parent)
     return cast(Function, compiled)
+
+
+def _tune_cache(store: Any, folder: Path) -> None:
+    # Numba checks only a kernel's own file, so it would keep stale copies of the kernels that it calls in others.
+    store._cache_file._source_stamp = _folder_digest(folder)
+    load, guarded, start_runtime = store._load_overload, store._guard_against_spurious_io_errors, rtsys.initialize
+
+    def load_overload(signature: object, context: object) -> object:
+        """As Numba's, without the third of a second in which it imports all that only compiling needs."""
+        start_runtime(context)
+        with guarded():
+            return load(signature, context)
+        return None
+
+    store.load_overload = load_overload

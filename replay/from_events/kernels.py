@@ -56,9 +56,10 @@ def time_ratios(recorded: Setup, target: Setup, constants: Constants) -> Floats:
     if then is None or now is None or target.same_gpu(recorded):
         return np.full(len(KernelClass), pace)
     precision, grade = recorded.facts.precision or "bf16", kernels_of(recorded.facts)
-    matmul, attention, memory = np.divide(*(rates_of(gpu, precision, grade, constants) for gpu in (then, now)))
+    old, new = (rates_of(gpu, precision, grade, constants) for gpu in (then, now))
+    matmul, attention, memory = (pace * before / after for before, after in zip(old, new, strict=True))
     layers = _MATMUL_SHARE_OF_LAYERS * matmul + (1 - _MATMUL_SHARE_OF_LAYERS) * memory
-    return pace * np.array([attention, matmul, then.pcie_gb_per_s / now.pcie_gb_per_s, layers, memory])
+    return np.array([attention, matmul, then.pcie_gb_per_s / now.pcie_gb_per_s, layers, memory])
 
 
 def rescaled_s(duration_s: Floats, ratio: Floats) -> Floats:

@@ -199,8 +199,8 @@ class LoggedBuilder:
         waiters = np.sort(np.concatenate([call[lane == _MAIN], call[closing] + 1]))
         before = [call[issued] - 1, call[gathers], call[reduces] - 1, call[reduces]]
         after = [call[gathers], call[gathers] + 1, call[reduces], waiters[waiters.searchsorted(call[reduces])]]
-        edges = (np.concatenate(side, dtype=np.int32) for side in (before, after))
-        return Graph(stream, transfer, activity, *edges, np.zeros(len(_LANES), np.int32), activities)  # type: ignore[call-arg]
+        first, then = (np.concatenate(side, dtype=np.int32) for side in (before, after))
+        return Graph(stream, transfer, activity, first, then, np.zeros(len(_LANES), np.int32), activities)
 
     def _assumptions(self, prices: Repriced, overlapped: bool) -> tuple[str, ...]:
         lines = ["One rank was recorded; the others are modelled on it.", self._gaps.described()]

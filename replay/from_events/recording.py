@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from commtrace.replay.workload import NO_TRANSFER, Activity, Floats, Graph, Indices, Work
 from commtrace.trace.calls import members_needed
 from commtrace.trace.model import Trace
-from commtrace.trace.operations import Op
+from commtrace.trace.operations import POINT_TO_POINT, Op
 from commtrace.trace.schema import Kind, Phase
 from commtrace.trace.steps import step_times
 
@@ -70,7 +70,9 @@ def recording_of(trace: Trace) -> Recording:
 def _events(trace: Trace) -> pl.DataFrame:
     """The timed events of the steady steps, on a clock that starts with the first of them."""
     groups = trace.groups.select("group", group_name="name", group_size="size")
-    events = trace.events.filter(pl.col("duration_ns").is_not_null(), pl.col("phase") == Phase.TRAINING)
+    # A workload that was generated, and so has no clock, leaves its collectives' times to the model.
+    generated = pl.col("start_ns").is_null().all() & (pl.col("kind") == Kind.COMM)
+    events = trace.events.filter(pl.col("duration_ns").is_not_null() | generated, pl.col("phase") == Phase.TRAINING)
     steady = events.filter(pl.col("step").is_in(trace.steps.filter(~pl.col("warmup"))["step"].implode()))
     launch_ns = pl.min_horizontal("launch_ns", "start_ns")
     return (
@@ -91,7 +93,8 @@ def _with_transfers(events: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Members of a call share a transfer, unless one left before another came, as a buffered send may."""
     start, duration, is_comm = pl.col("start_s"), pl.col("duration_s"), pl.col("kind") == Kind.COMM
     comm = events.with_row_index("row").filter(is_comm)
-    meet = ((start + 1.1 * duration).min() + 1e-4 >= start.max()).over("call").fill_null(True)
+    meet = ((start + 1.1 * duration).min() + 1e-4 >= start.max()).over("call")
+    meet = meet.fill_null(~pl.col("op").is_in(POINT_TO_POINT))
     leader = pl.when(pl.col("call").is_not_null() & meet).then(pl.col("row").min().over("call")).otherwise("row")
     comm = comm.with_columns(transfer=leader.rank("dense").cast(pl.Int32) - 1)
     calls = (
@@ -116,6 +119,13 @@ def _dependencies(trace: Trace, events: pl.DataFrame) -> tuple[Indices, Indices]
     edges = trace.dependencies.join(ops, on=["rank", "event"]).join(
         ops.rename({"event": "after", "op": "needed"}), on=["rank", "after"]
     )
+    ends = events.select("call", "transfer", side="op", op=pl.int_range(pl.len(), dtype=pl.Int32))
+    sends = ends.filter(pl.col("side") == Op.SEND).select("call", needed="op", sent="transfer")
+    buffered = (
+        ends.filter(pl.col("side") == Op.RECV).join(sends, on="call").filter(pl.col("sent") != pl.col("transfer"))
+    )
+    if events["start_s"].has_nulls():
+        edges = pl.concat(table.select("needed", "op") for table in (edges, buffered))
     edges = edges.filter(pl.col("needed") != pl.col("op")).sort("op", "needed")
     return edges["needed"].to_numpy(writable=True), edges["op"].to_numpy(writable=True)
 

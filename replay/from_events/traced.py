@@ -15,6 +15,7 @@ from commtrace.replay.workload import Flags, Floats, Indices, Link, Route, Trans
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import format_percent
 from commtrace.trace.model import Trace
+from commtrace.trace.operations import Op
 
 # NCCL's kernels spin while they wait, so times that overlap in a trace say little about who had the link.
 _NO_SHARING = "as recorded"
@@ -30,7 +31,10 @@ class TracedBuilder:
             raise InputError("the input has no timed events after start-up; record some training steps")
         self._transfers = RecordedTransfers(recording.calls, trace, recorded)
         self._shares_links = recorded.cluster.backend == "gloo" and recording.span_s is not None
-        self._alone_s = _alone_s(recording.calls) if self._shares_links else recording.calls["time_s"].to_numpy()
+        # Where a send is buffered, its receive has only to wait for it.
+        modelled_s = pl.when(pl.col("op") == Op.RECV).then(0.0).otherwise(pl.Series(self._transfers.modelled.time_s))
+        calls = recording.calls.with_columns(pl.col("time_s").fill_null(modelled_s))
+        self._alone_s = _alone_s(calls) if self._shares_links else calls["time_s"].to_numpy()
         names = [activity.name for activity in recording.graph.activities]
         self._classes = classes_of(names)[recording.graph.activity[: recording.events.height]]
         self._route_keys, self._route = _route_keys(recording.calls, self._transfers.kind)
@@ -44,7 +48,7 @@ class TracedBuilder:
         if self._shares_links:  # `_alone_s` took all of a transfer's time to be shared, so the replay must too.
             prices = prices._replace(latency_s=np.zeros_like(prices.wire_s), wire_s=prices.latency_s + prices.wire_s)
         ratio = time_ratios(self.recorded, target, self._constants)[self._classes]
-        kernels_s = rescaled_s(recording.events["duration_s"].to_numpy(), ratio)
+        kernels_s = rescaled_s(recording.events["duration_s"].fill_null(0).to_numpy(), ratio)
         sizes = recording.calls["size_bytes"].fill_null(0).to_numpy().astype(np.float64)
         movable: Flags = recording.calls["asynchronous"].to_numpy(writable=True)
         workload = Workload(
@@ -58,7 +62,7 @@ class TracedBuilder:
         shorter_s, longer_s = self._other_readings(
             workload, prices, changes=bool((ratio != 1).any() or target.cluster != self.recorded.cluster)
         )
-        warnings = tuple(self._transfers.doubts(self._alone_s))
+        warnings = tuple(self._transfers.doubts(np.where(self._alone_s > 0, self._alone_s, np.inf)))
         return Forecast(workload, shorter_s, longer_s, assumptions=self._assumptions(target, prices), warnings=warnings)
 
     def _routes(self, prices: Repriced) -> list[Route]:
@@ -103,6 +107,8 @@ class TracedBuilder:
         lines, seen, gpus = [], self.recording.events["rank"].n_unique(), self.recorded.facts.gpus
         if gpus and seen < gpus:
             lines.append(f"{seen} of {gpus} ranks were recorded; the others are modelled on them.")
+        if self.recording.calls["time_s"].has_nulls():
+            lines.append("The input does not time its collectives; they are priced from their sizes.")
         if self.recorded.facts.step_s is None and self._steps == 1:
             lines.append("The input marks no steps, so the whole recording counts as one.")
         if not target.same_gpu(self.recorded):

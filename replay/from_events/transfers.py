@@ -25,7 +25,7 @@ _SLOWEST_IF_WAITS_HIDE = 1.25
 # A transfer of unknown size is taken to be large enough to be bound by bandwidth.
 _NOMINAL_BYTES = 2**26
 _USUAL_GROUP_SIZE = 8
-_MODEL_PARALLEL = (Role.TP, Role.CP, Role.EP, Role.PP, Role.EMBEDDING)
+_MODEL_PARALLEL = (Role.TP, Role.CP, Role.EP, Role.PP, Role.EMBEDDING, "hpz", "model")
 _KIND = ["group", "op", "size_bytes", "pair"]
 
 

@@ -66,8 +66,8 @@ def _in_aggregate(trace: Trace, calls: pl.LazyFrame) -> pl.DataFrame:
         time_s=(pl.col("time_s") * pl.col("calls")).sum() / pl.col("calls").sum(),
         calls=pl.col("calls").sum() / stats.count,
     )
-    totals = totals.sort(_KIND).collect()
+    kinds = totals.sort(_KIND).collect()
     # Blocking calls come last, as a step's norms and overflow checks do.
-    spread = totals.filter("asynchronous").with_columns(pl.col("calls") / _ROUNDS, lead=1 / (pl.len() * _ROUNDS))
-    rows = pl.concat([*[spread] * _ROUNDS, totals.filter(~pl.col("asynchronous")).with_columns(lead=0.0)])
+    spread = kinds.filter("asynchronous").with_columns(pl.col("calls") / _ROUNDS, lead=1 / (pl.len() * _ROUNDS))
+    rows = pl.concat([*[spread] * _ROUNDS, kinds.filter(~pl.col("asynchronous")).with_columns(lead=0.0)])
     return rows.select(*_KIND, step=pl.lit(0, pl.Int64), calls="calls", time_s="time_s", lead="lead")

@@ -170,3 +170,10 @@ def test_calls_timed_only_to_enqueue_are_priced_from_their_size():
     assert prediction.baseline_step_s == pytest.approx(1.0)
     assert prediction.step_s == pytest.approx(1.0 + 9 * 0.088, rel=0.05)
     assert any("look faster than the link" in warning for warning in prediction.warnings)
+
+
+def test_a_generated_workloads_untimed_collectives_are_priced_from_their_size():
+    timed = profile([(0, 0, "gemm", 0, 0, 100, None), (0, 0, "nccl", 0, 100, 90, 0)], step_ms=190)
+    untimed = pl.when(pl.col("kind") == "compute").then("duration_ns")
+    generated = timed.replace(events=timed.events.with_columns(duration_ns=untimed, start_ns=None), steps=None)
+    assert api.replay(generated).step_s == pytest.approx(0.100 + 0.088, rel=0.03)

@@ -1,9 +1,9 @@
 """The executors, with a real Dask scheduler and two workers on the loopback interface."""
 
+import contextlib
 import os
 import signal
 import socket
-from pathlib import Path
 
 import pytest
 from distributed import LocalCluster
@@ -84,11 +84,10 @@ def test_a_worker_killed_in_the_middle_loses_nothing(address, ranks, tmp_path, m
 
     def die_once_after_writing(folder, reading):
         shell = spill(folder, reading)
-        try:
-            Path(killed).touch(exist_ok=False)
-        except FileExistsError:
-            return shell
-        os.kill(os.getpid(), signal.SIGKILL)
+        with contextlib.suppress(FileExistsError):
+            killed.touch(exist_ok=False)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return shell
 
     alone = api.load(ranks)
     monkeypatch.setenv("COMMTRACE_SCRATCH", str(tmp_path))
