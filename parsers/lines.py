@@ -16,7 +16,7 @@ from commtrace.parsers.sources import Source
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.files import text_encoding
 
-CHUNK_BYTES = 2**22
+CHUNK_BYTES = 2**23
 # A killed job's output ends with the last buffer that it flushed. A shorter text is a paste, which ends anywhere.
 _OUTPUT_BUFFER_BYTES = 4096
 _QUOTED_SHARE = 0.8
@@ -64,7 +64,7 @@ def line_chunks(source: Source) -> Iterator[bytes]:
                 "if it is one, remove that line"
             )
         if end:
-            chunk, rest = b"".join((rest, memoryview(block)[:end])), block[end:]
+            chunk, rest = rest + block[:end], block[end:]
             yield chunk
         else:
             rest += block
@@ -73,7 +73,7 @@ def line_chunks(source: Source) -> Iterator[bytes]:
 
 
 def _as_utf8(source: Source) -> Iterator[bytes]:
-    encoding, blocks = text_encoding(source.head), source.blocks(CHUNK_BYTES)
+    encoding, blocks = text_encoding(source.head), source.blocks(CHUNK_BYTES, at_newlines=True)
     if encoding != "utf-8-sig":
         blocks = (text.encode() for text in codecs.iterdecode(blocks, encoding, errors="replace"))
     if b"\r" in source.head and b"\n" not in source.head:

@@ -64,21 +64,24 @@ class Source:
         controls = len(content) - len(content.translate(None, _CONTROLS))
         return controls < _BINARY_SHARE * len(content) and not _packing(self.head)
 
-    def blocks(self, size_bytes: int = BLOCK_BYTES) -> Iterator[bytes]:
-        """The content in pieces of `size_bytes`. A compressed file that was cut short yields what it holds."""
+    def blocks(self, size_bytes: int = BLOCK_BYTES, *, at_newlines: bool = False) -> Iterator[bytes]:
+        """The content in pieces of `size_bytes`. A compressed file that was cut short yields what it holds.
+
+        With `at_newlines`, a piece runs on to the end of its line where that is cheap, which saves the caller a copy.
+        """
         try:
             with self.path.open("rb") as file:
                 if codec := codec_of(file.peek(4)):
                     yield from _in_blocks(self._until_damage(decompressed(file, codec, self.name)), size_bytes)
                 else:
-                    yield from iter(lambda: file.read(size_bytes), b"")
+                    yield from iter(lambda: file.read(size_bytes + at_newlines * _to_newline(file, size_bytes)), b"")
         except OSError as error:
             if self.named:
                 raise _unreadable(self.name, error) from error
             self.warn(f"{self.name} was left out: cannot read ({error.strerror or error}).")
 
     def read(self) -> bytes:
-        return b"".join(self.blocks(max(BLOCK_BYTES, min(self.expected_bytes, 2**28))))
+        return b"".join(self.blocks())
 
     def warn(self, warning: str) -> None:
         if warning not in self.warnings:
@@ -108,6 +111,14 @@ def _packing(head: bytes) -> str | None:
     if head[_TAR_MAGIC] == b"ustar":
         return "a tar archive; unpack it and give the folder"
     return next((advice for magic, advice in _PACKINGS.items() if head.startswith(magic)), None)
+
+
+def _to_newline(file: BinaryIO, ahead_bytes: int) -> int:
+    position = file.tell()
+    file.seek(position + ahead_bytes)
+    further_bytes = len(file.readline(HEAD_BYTES))
+    file.seek(position)
+    return further_bytes
 
 
 def _in_blocks(pieces: Iterable[bytes], size_bytes: int) -> Iterator[bytes]:

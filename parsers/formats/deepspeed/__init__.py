@@ -5,5 +5,6 @@ from commtrace.parsers.formats.deepspeed.build import build
 from commtrace.parsers.formats.deepspeed.condense import condense
 from commtrace.parsers.formats.deepspeed.records import scan
 from commtrace.parsers.formats.deepspeed.runs import run_starts
+from commtrace.parsers.formats.deepspeed.sieve import sift
 
-FORMAT = LogFormat("deepspeed", scan, build, run_starts, condense=condense)
+FORMAT = LogFormat("deepspeed", scan, build, run_starts, sift, condense)

@@ -50,8 +50,8 @@ def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions
 
 
 def _micro_batches(log: Log, known: Facts) -> int | None:
-    if stated := count(log.settings, "gradient_accumulation_steps"):
-        return stated
+    if log.micro_batches:
+        return log.micro_batches
     if known.global_batch and known.micro_batch and known.gpus:
         replicas = max(1, known.gpus // ((known.tp or 1) * (known.pp or 1) * (known.cp or 1)))
         return known.global_batch // (known.micro_batch * replicas) or None
@@ -80,13 +80,8 @@ def _all_calls(log: Log, steps: Steps, step_count: int | None, known: Facts) -> 
 
 
 def _with_events(trace: Trace, calls: pl.DataFrame, log: Log, assumed: Facts) -> Trace:
-    facts = trace.facts
     named = named_groups(calls)
-    facts = facts.fill(Origin.DERIVED, gpus=least_world_size(named))
-    known = facts.overlay(assumed)
-    roles = roles_of(named, known)
-    if named and known.gpus:
-        facts = facts.learn(Origin.DERIVED, **sizes_of(named, roles, known.gpus))
+    facts, roles = _with_named_groups(trace.facts, named, assumed) if named else (trace.facts, {})
     facts = with_traffic_facts(facts, calls)
     known = facts.overlay(assumed)
     logs_tp = count(log.settings, "autotp_size") is not None or ("stage" not in log.settings and bool(assumed.tp))
@@ -100,6 +95,18 @@ def _with_events(trace: Trace, calls: pl.DataFrame, log: Log, assumed: Facts) ->
         facts=facts.fill(Origin.DERIVED, params=params_of(replicas, trace, inference, log.settings)),
         ranks=pl.DataFrame({"rank": [0], "recorded": [True]}),
     )
+
+
+def _with_named_groups(facts: Facts, named: dict[str, NamedGroup], assumed: Facts) -> tuple[Facts, dict[str, str]]:
+    """Printed members outrank what was guessed from the config dump."""
+    gpus = least_world_size(named)
+    if facts.gpus is None or facts.origins["gpus"] == Origin.ASSUMED or gpus > facts.gpus:
+        facts = facts.learn(Origin.DERIVED, gpus=gpus)
+    if any(1 < len(group.ranks) < (facts.gpus or gpus) for group in named.values()):
+        facts = facts.forget(*(name for name in ("tp", "pp") if facts.origins.get(name) == Origin.DERIVED))
+    known = facts.overlay(assumed)
+    roles = roles_of(named, known)
+    return facts.fill(Origin.DERIVED, **sizes_of(named, roles, known.gpus or gpus)), roles
 
 
 def _layout(known: Facts, assumed: Facts) -> Layout | None:

@@ -10,7 +10,7 @@ from commtrace.parsers.formats.deepspeed.steps import with_step_stamps
 from commtrace.parsers.formats.deepspeed.times import are_running_totals, own_ms
 
 # Calls stay apart until there are this many and they cover this many steps, but never past the last figure.
-KEPT_CALLS, KEPT_STEPS, MOST_KEPT_CALLS = 100_000, 12, 1_000_000
+KEPT_CALLS, KEPT_STEPS, MOST_KEPT_CALLS = 100_000, 12, 500_000
 KEPT_TIMER_LINES = 50_000
 # Times that agree to this many digits are alike. Their mean is kept, so totals stay exact.
 _TIME_DIGITS = 3
@@ -47,8 +47,8 @@ def _condense_run(calls: pl.DataFrame, others: pl.DataFrame) -> list[pl.DataFram
 
 
 def _kept_calls(calls: pl.DataFrame, others: pl.DataFrame) -> int:
-    if (first_rolled := calls["rolled_ms"].is_not_null().arg_true().first()) is not None:
-        return int(first_rolled)  # type: ignore[arg-type]
+    if calls["rolled_ms"].count():
+        return int(calls["rolled_ms"].is_not_null().arg_true()[0])
     ends = others.filter(is_record(*STEP_ENDS), ~is_record(Record.MICRO_TIMERS, Record.MICRO_STEP))
     enough = ends.filter(pl.int_range(pl.len()).over("record") == KEPT_STEPS)["line"]
     for_steps = MOST_KEPT_CALLS if enough.is_empty() else calls["line"].search_sorted(enough[0])

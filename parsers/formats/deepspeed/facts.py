@@ -42,8 +42,10 @@ def stated_facts(log: Log, assumed: Facts) -> Facts:
         framework="deepspeed",
         backend="gloo" if settings.get("accelerator") == "cpu" else None,
         startup_s=_startup_s(log),
-        # With AutoTP the dump counts the batch once for each tensor-parallel rank.
-        global_batch=facts.global_batch and facts.global_batch // (count(settings, "autotp_size") or 1),
+        params=round(float(settings["billions"]) * 1e9) if "billions" in settings and facts.tp == 1 else None,
+        global_batch=facts.global_batch,
+        # The pipeline engine reduces only after its last backward pass, whatever `overlap_comm` says.
+        overlap_dp=False if log.is_pipelined else None,
         # Autocast, or a framework's own casts, do not show in the config.
         precision=facts.precision if facts.precision == "fp32" else None,
     )
@@ -58,19 +60,20 @@ def _peak_memory_bytes(log: Log) -> int | None:
 
 
 def _startup_s(log: Log) -> float | None:
-    opened_ms = log.others.filter(is_record(Record.LAUNCH, Record.OPENING))["stamp_ms"].min()
+    launches = log.others.filter(is_record(Record.LAUNCH) | pl.col("text").str.contains("WORLD INFO DICT"))
+    opened_ms = launches["stamp_ms"].min()
     return (log.startup.end_ms - opened_ms) / 1000 if log.startup.end_ms and isinstance(opened_ms, int) else None
 
 
 def with_traffic_facts(facts: Facts, calls: pl.DataFrame) -> Facts:
-    """Only ZeRO-3 both gathers and reduce-scatters among replicas, though sequence parallelism does so in its layers."""
+    """Only ZeRO-3 both gathers and reduce-scatters, unless the layers do so for sequence parallelism."""
     stock = calls.filter(pl.col("phase") == Phase.TRAINING, pl.col("members").is_null())
     sharded = {Op.ALL_GATHER, Op.REDUCE_SCATTER} <= set(stock["op"].unique())
     return facts.fill(Origin.DERIVED, zero=3 if sharded and (facts.tp or 1) == 1 else None)
 
 
 def params_of(replicas: pl.DataFrame, trace: Trace, inference: Inference, settings: Settings) -> int | None:
-    """From the events of the data-parallel groups: each step gathers every weight once, or else reduces its gradient."""
+    """From the data-parallel events: a step gathers every weight once, or else reduces its gradient."""
     facts, layout, op = inference.facts, inference.layout, pl.col("op")
     # Rank 0 sees one stage and one slice, and the others hold other shares of the embeddings.
     if layout is None or layout.tp * layout.pp > 1:

@@ -32,7 +32,7 @@ def with_roles(calls: pl.DataFrame, inference: Inference) -> pl.DataFrame:
     """`calls` with the `role` that each would have if its line named no group."""
     layout = inference.layout or Layout(1)
     rules = [
-        ((_OP == Op.BARRIER) | (pl.col("phase") == Phase.TEARDOWN) & pl.col("by_logger"), Role.WORLD),
+        ((_OP == Op.BARRIER) | pl.col("by_logger"), Role.WORLD),
         (_OP.is_in(POINT_TO_POINT), Role.PP),
         *_pipeline_rules(layout),
         *_tensor_rules(calls, inference, layout),

@@ -1,13 +1,14 @@
 """One run's records, sorted into what they say."""
 
 import dataclasses
+import functools
 
 import polars as pl
 
 from commtrace.parsers.formats.deepspeed.events import with_names
-from commtrace.parsers.formats.deepspeed.records import Record, is_record
+from commtrace.parsers.formats.deepspeed.records import DECIMAL, Record, is_record
 from commtrace.parsers.formats.deepspeed.runs import Startup, startup_of
-from commtrace.parsers.formats.deepspeed.settings import Settings, settings_in, version_of
+from commtrace.parsers.formats.deepspeed.settings import Settings, count, settings_in, version_of
 from commtrace.parsers.formats.deepspeed.steps import with_step_stamps
 from commtrace.parsers.formats.deepspeed.summary import Summary, summary_of
 from commtrace.parsers.formats.deepspeed.times import are_running_totals, own_ms, prints_totals, without_unknown_firsts
@@ -36,6 +37,17 @@ class Log:
         return telling or not self.calls.is_empty() or bool(self.summary or self.settings.keys() - rows_of_json)
 
     @property
+    def is_pipelined(self) -> bool:
+        return "last_rank" in self.settings or (self.others["record"] == Record.PIPELINE_STEP).any()
+
+    @property
+    def micro_batches(self) -> int | None:
+        """From the config dump, or else from the timers, which print once for each and once for the step."""
+        micro, whole = ((self.others["record"] == kind).sum() for kind in (Record.MICRO_TIMERS, Record.STEP_TIMERS))
+        counted = int(micro // whole) if whole and not self.is_pipelined else None
+        return count(self.settings, "gradient_accumulation_steps") or counted or None
+
+    @functools.cached_property
     def summary_holds_totals(self) -> bool | None:
         """Whether the summary's times are sums of running totals. None where the log cannot tell."""
         if self.summary is None or self.calls.height > 2:
@@ -45,12 +57,22 @@ class Log:
         timers = self.others.filter(is_record(Record.STEP_TIMERS))
         if timers["text"].str.contains("log_dist]", literal=True).any():  # Timer lines lost their prefix in 0.18.0.
             return False
-        rows = self.summary.rows.filter(~pl.col("op").is_in([Op.BROADCAST, Op.BARRIER, Op.SEND, Op.RECV]))
-        in_steps_ms, in_calls_ms = float(timers["printed_ms"].sum()), float(rows["total_ms"].sum())
-        if 0 < _UNTIMED_FACTOR * in_steps_ms < in_calls_ms and "last_rank" not in self.settings:
-            return True
-        # The sum of n running totals is n/2 times the true one.
-        return False if in_calls_ms < in_steps_ms and timers.height >= 100 else None
+        return None if self.is_pipelined else _exceeds_timers(self.summary.rows, self.others)
+
+
+def _exceeds_timers(rows: pl.DataFrame, others: pl.DataFrame) -> bool | None:
+    """Calls cannot take longer than the phases that they are made in. The sum of n totals is n/2 times too long."""
+
+    def total_ms(*ops: Op) -> float:
+        return float(rows.filter(pl.col("op").is_in(ops))["total_ms"].sum())
+
+    steps_ms = others.filter(is_record(Record.STEP_TIMERS))["printed_ms"].drop_nulls()
+    gathers_ms = others["text"].str.extract(rf"optimizer_allgather: ({DECIMAL})").drop_nulls().cast(pl.Float64)
+    calls_ms = total_ms(Op.ALL_REDUCE, Op.REDUCE, Op.REDUCE_SCATTER, Op.ALL_GATHER)
+    if 0 < _UNTIMED_FACTOR * float(steps_ms.sum()) < calls_ms:
+        return True
+    fits_gathers = gathers_ms.len() >= 4 and 0 < total_ms(Op.ALL_GATHER) <= gathers_ms.sum()
+    return False if fits_gathers or (steps_ms.len() >= 100 and calls_ms < steps_ms.sum()) else None
 
 
 def log_of(records: pl.DataFrame) -> Log:

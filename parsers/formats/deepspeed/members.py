@@ -45,13 +45,13 @@ def named_groups(calls: pl.DataFrame) -> dict[str, NamedGroup]:
     return {text: group for text, group in groups.items() if group.ranks[-1] < MAX_RANKS}
 
 
-def least_world_size(groups: dict[str, NamedGroup]) -> int | None:
-    return max((max(group.span, group.ranks[-1] + 1) for group in groups.values()), default=None)
+def least_world_size(groups: dict[str, NamedGroup]) -> int:
+    return min(MAX_RANKS, max(max(group.span, group.ranks[-1] + 1) for group in groups.values()))
 
 
 def roles_of(groups: dict[str, NamedGroup], known: Facts) -> dict[str, str]:
     """Tensor-parallel ranks are adjacent, pipeline stages are furthest apart, and data parallelism lies between."""
-    gpus = known.gpus or least_world_size(groups) or 1
+    gpus = known.gpus or least_world_size(groups)
     parts = [group for group in groups.values() if 1 < len(group.ranks) < gpus]
     return {text: _role(group, parts, gpus, known) for text, group in groups.items()}
 
@@ -62,7 +62,7 @@ def _role(group: NamedGroup, parts: list[NamedGroup], gpus: int, known: Facts) -
         undivided = not parts and (known.tp or 1) == (known.pp or 1) == 1
         if group.sends and not undivided and group.ops <= set(POINT_TO_POINT):
             return Role.PP
-        return Role.DP if undivided and known.lacks("tp", "pp") == [] else Role.WORLD
+        return Role.DP if undivided and known.tp else Role.WORLD
     if group.sends:
         return Role.PP
     if Op.ALL_TO_ALL in group.ops and size != known.tp and (group.ops == {Op.ALL_TO_ALL} or size == known.ep):

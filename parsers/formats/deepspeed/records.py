@@ -66,7 +66,7 @@ SIZE = r"(?P<amount>[0-9]{1,4}(?:\.[0-9]{1,2})?) ?(?P<unit>[KMGT]?B)"
 LABEL = r"[A-Za-z_][A-Za-z0-9_.]*(?: \| \[Caller Func: [A-Za-z0-9_.<>]+\])?"
 
 # [2024-03-01 10:00:00,123] [INFO] [logging.py:96:log_dist] [Rank 0]
-_STAMP = r"\[([0-9]{4}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}:[0-9]{2},[0-9]{3})\]"
+_STAMP = r"\[(20[0-9]{2}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}:[0-9]{2},[0-9]{3})\]"
 _RECORD_START = rf"{_STAMP} \[[A-Z]+\] \[[^\]]*\] (?:\[Rank \d+\] )?|\[Rank \d+\] "
 # comm op: all_reduce | [Caller Func: f] | time (ms): 4.00 | msg size: 16.0 MB | algbw (Gbps): 67.11 | busbw (Gbps): ..
 # Since 0.7.0. AICB's patch adds "| group: [0, 4, 8, 12]", and its reader takes the fields in any order.

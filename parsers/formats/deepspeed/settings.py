@@ -17,6 +17,7 @@ _PATTERNS = (
     r"DeepSpeed info: version=(?P<version>[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4})[^,]*,",
     r"Initializing (?:TorchBackend in DeepSpeed|torch distributed) with backend:? (?P<backend>nccl|gloo)",
     r"Setting ds_accelerator to (?P<accelerator>\w+) ",
+    r"\] Flattening param group 0 on (?P<accelerator>cpu) \(sufficient memory\)",
     # [launch.py:163:main] dist_world_size=16, and nnodes=2, num_local_procs=8, node_rank=0
     r"\] dist_world_size=(?P<ranks>[0-9]{1,9})",
     r"\] nnodes=[0-9]+, num_local_procs=(?P<local_ranks>[0-9]{1,9}),",
@@ -32,7 +33,9 @@ _PATTERNS = (
     r"self\.mp_world_size=(?P<mp>[0-9]{1,9})",
     r"self\.sequence_parallel_size=(?P<sp>[0-9]{1,9})",
     r"Creating expert and data parallel groups with size (?P<ep>[0-9]{1,9})",
-    r"Creating deepspeed groups with model parallel size (?P<tp>[0-9]{1,9}), expert parallel size (?P<ep>[0-9]{1,9}),",
+    r"Creating deepspeed groups with model parallel size (?P<tp>[0-9]{1,9}),.* expert parallel size (?P<ep>[0-9]{1,9}),",
+    # finished initializing model - num_params = 291, num_elems = 6.74B; `zero.Init` counts tensors, then parameters
+    r"finished initializing model - num_params = [0-9]+, num_elems = (?P<billions>[1-9][0-9]{0,4}\.[0-9]{2})B",
     r"Creating (?:torch\.(?P<dtype>\w+)|fp16) ZeRO stage (?P<stage>[0-3]) optimizer",
     # [config.py:1000:print]   world_size ................... 8; long names get no dots
     rf"{_DUMP}world_size [. ]+(?P<world_size>[0-9]{{1,9}})",
@@ -90,8 +93,8 @@ def config_settings(config: Mapping[str, Any]) -> Settings:
         **zero,
         **section(config, "tensor_parallel"),
     }
-    values["fp16"] = section(config, "fp16").get("enabled", False)
-    values["bf16"] = section(config, "bf16", "bfloat16").get("enabled", False)
+    values["fp16"] = section(config, "fp16").get("enabled")
+    values["bf16"] = section(config, "bf16", "bfloat16").get("enabled")
     for name in ("offload_param", "offload_optimizer"):
         values[name] = section(zero, name).get("device", "none")
     return {name: str(value).lower() for name, value in values.items() if not isinstance(value, dict | list)}
@@ -108,7 +111,8 @@ def config_facts(settings: Settings, origin: Origin) -> Facts:
         zero=zero,
         precision=precision,
         micro_batch=count(settings, "train_micro_batch_size_per_gpu"),
-        global_batch=count(settings, "train_batch_size"),
+        # With AutoTP, DeepSpeed counts the batch once for each tensor-parallel rank.
+        global_batch=(count(settings, "train_batch_size") or 0) // (count(settings, "autotp_size") or 1),
         tp=count(settings, "autotp_size"),
         overlap_dp=False if zero == "0" else overlap,
         overlap_gather=overlap if zero == "3" else None,
@@ -126,7 +130,7 @@ def gradient_element_bytes(settings: Settings, precision: str | None) -> int | N
 def _precision(settings: Settings) -> str | None:
     if enabled := [name for name in ("fp16", "bf16") if settings.get(name) == "true"]:
         return enabled[0]
-    if settings.get("fp16") == "false" and settings.get("bf16", "false") == "false":
+    if settings.get("fp16") == "false" and settings.get("bf16") != "auto":
         return "fp32"
     return _PRECISIONS.get(settings.get("dtype", ""))
 

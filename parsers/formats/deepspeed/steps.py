@@ -12,7 +12,7 @@ NS_PER_MS = 10**6
 SCALAR_BYTES = 8
 _PER_MICRO_BATCH = (Record.MICRO_TIMERS, Record.MICRO_STEP)
 _UNSTAMPED = (Record.PIPELINE_STEP, Record.STEP_TIMERS, Record.MICRO_TIMERS)
-_ENDS = {"at": pl.UInt32, "step": pl.Int64, "steps": pl.Int64, "stamp_ms": pl.Int64, "own_ms": pl.Float64}
+_ENDS = pl.Schema({"at": pl.UInt32, "step": pl.Int64, "steps": pl.Int64, "stamp_ms": pl.Int64, "own_ms": pl.Float64})
 
 
 class Steps(NamedTuple):
@@ -22,8 +22,8 @@ class Steps(NamedTuple):
     @property
     def on_the_clock(self) -> bool:
         """Whether the ends have times of their own, and do not merely share the last one printed."""
-        ticks = (self.ends["stamp_ms"].diff() > 0).sum()
-        return ticks > 0.75 * (self.ends.height - 1) > 0
+        stamps = self.ends["stamp_ms"].drop_nulls()
+        return (stamps.diff() > 0).sum() > 0.75 * (stamps.len() - 1) > 0
 
     def table(self, startup: Startup) -> pl.DataFrame:
         """As `schema.STEPS`. The first row is the warm-up."""
@@ -60,30 +60,20 @@ def with_step_stamps(others: pl.DataFrame, calls: pl.DataFrame, position: str) -
 
 
 def steps_of(others: pl.DataFrame, calls: pl.DataFrame, micro_batches: int | None, batch: int | None) -> Steps:
-    """`calls` are those after start-up. Times on the clock come first, then the most ends, then the order of STEP_ENDS."""
-    markers = others.filter(is_record(*STEP_ENDS)).partition_by("record", as_dict=True)
-    candidates = [
-        Steps(_ends(markers[marker,], marker, micro_batches, batch), marker)
-        for marker in STEP_ENDS
-        if (marker,) in markers
-    ]
-    if (Record.PIPELINE_STEP,) in markers:  # The pipeline engine prints its timers only with that line.
-        candidates = [steps for steps in candidates if steps.marker != Record.STEP_TIMERS]
-    if any(steps.marker not in _PER_MICRO_BATCH for steps in candidates):
-        candidates = [steps for steps in candidates if steps.marker not in _PER_MICRO_BATCH]
-    candidates = [steps for steps in candidates if not steps.ends.is_empty()]
-    if not any(steps.on_the_clock for steps in candidates) and (in_traffic := _ends_in_traffic(calls)).height > 2:
-        candidates.append(Steps(in_traffic, Record.CALL))
-    if not candidates:
-        return Steps(pl.DataFrame(schema=_ENDS), None)
-    return max(
-        candidates,
-        key=lambda steps: (
-            steps.on_the_clock,
-            steps.ends["own_ms"].count() > 0 and not steps.on_the_clock,
-            steps.ends.height,
-        ),
-    )
+    """`calls` are those after start-up. Of equally good markers, the first in STEP_ENDS is taken."""
+    markers = {marker: rows for marker in STEP_ENDS if not (rows := others.filter(is_record(marker))).is_empty()}
+    if Record.PIPELINE_STEP in markers:  # The pipeline engine prints its timers only with that line.
+        markers.pop(Record.STEP_TIMERS, None)
+    markers = {marker: rows for marker, rows in markers.items() if marker not in _PER_MICRO_BATCH} or markers
+    candidates = [Steps(_ends(rows, marker, micro_batches, batch), marker) for marker, rows in markers.items()]
+    if not any(steps.on_the_clock for steps in candidates):
+        candidates.append(Steps(_ends_in_traffic(calls), Record.CALL))
+    found = [steps for steps in candidates if not steps.ends.is_empty()]
+    return max(found, key=_merit, default=Steps(pl.DataFrame(schema=_ENDS), None))
+
+
+def _merit(steps: Steps) -> tuple[bool, bool, int]:
+    return steps.on_the_clock, steps.on_the_clock or steps.ends["own_ms"].count() > 0, steps.ends.height
 
 
 def _ends(markers: pl.DataFrame, marker: Record, micro_batches: int | None, batch: int | None) -> pl.DataFrame:
@@ -98,23 +88,31 @@ def _ends(markers: pl.DataFrame, marker: Record, micro_batches: int | None, batc
     # A second engine in the job repeats the numbers, and a resumed run does not begin at 1.
     markers = markers.filter(step > step.cum_max().shift(fill_value=0))
     steps = step.diff().fill_null(pl.min_horizontal(step, step.diff().min()))
-    return markers.select("at", "step", steps.alias("steps"), "stamp_ms", own_ms.alias("own_ms")).cast(_ENDS)  # type: ignore[arg-type]
+    return markers.select("at", "step", steps.alias("steps"), "stamp_ms", own_ms.alias("own_ms")).cast(_ENDS)
 
 
 def _ends_in_traffic(calls: pl.DataFrame) -> pl.DataFrame:
-    """With no markers: a step ends with the scalar all-reduces of the optimizer, which follow its gradients' reductions."""
-    op, small = pl.col("op"), pl.col("printed_bytes") <= SCALAR_BYTES
-    if calls["rolled_ms"].count():
+    """With no markers, a step ends at the optimizer's scalar all-reduces, if they come round regularly."""
+    ordered = calls.filter(pl.col("rolled_ms").is_null()).with_row_index("index")
+    found = ordered.filter(_ends_a_step(ordered))
+    lengths = found["index"].diff().drop_nulls().value_counts().sort("count", "index")
+    if found.height < 3 or 2 * lengths["count"][-1] < found.height - 1:
         return pl.DataFrame(schema=_ENDS)
-    scalar = (op == Op.ALL_REDUCE) & small
+    ends = found.select("at", steps=1, stamp_ms="stamp_ms")
+    if ordered.height < calls.height:  # Calls that were rolled up still tell how many more steps there were.
+        more = round((int(calls["repeats"].sum()) - found["index"][-1]) / lengths["index"][-1])
+        ends = ends.vstack(pl.DataFrame([(calls["at"][-1], max(1, more), None)], ends.schema, orient="row"))
+    return ends.with_columns(step=pl.col("steps").cum_sum(), own_ms=None).select(*_ENDS).cast(_ENDS)
+
+
+def _ends_a_step(calls: pl.DataFrame) -> pl.Expr:
+    op = pl.col("op")
+    scalar = (op == Op.ALL_REDUCE) & (pl.col("printed_bytes") <= SCALAR_BYTES)
     reductions = calls.filter(op.is_in([Op.ALL_REDUCE, Op.REDUCE, Op.REDUCE_SCATTER]))
-    last_scalars = reductions.filter(scalar & ~scalar.shift(-1, fill_value=False) & ((~scalar).cum_sum() > 0))["at"]
-    ends = pl.col("at").is_in(last_scalars.implode())
-    if not (calls["op"] == Op.REDUCE_SCATTER).any():  # Below ZeRO-3 the new weights are gathered before the step ends.
-        closing = pl.when(op != Op.ALL_GATHER).then(ends).forward_fill().fill_null(False)
-        ends = closing & (op.shift(-1) != Op.ALL_GATHER).fill_null(True)
-    found = calls.with_row_index("index").filter(ends)
-    lengths = found["index"].diff().drop_nulls()
-    if lengths.is_empty() or lengths.value_counts()["count"].max() < 0.5 * lengths.len():  # type: ignore[operator]
-        return pl.DataFrame(schema=_ENDS)
-    return found.select("at", step=pl.int_range(1, pl.len() + 1), steps=1, stamp_ms="stamp_ms", own_ms=None).cast(_ENDS)  # type: ignore[arg-type]
+    last_scalars = reductions.filter(scalar & ~scalar.shift(-1, fill_value=False) & ((~scalar).cum_sum() > 0))
+    ends = pl.col("at").is_in(last_scalars["at"].implode())
+    if (calls["op"] == Op.REDUCE_SCATTER).any():
+        return ends
+    # Below ZeRO-3 the new weights are gathered before the step ends.
+    closing = pl.when(op != Op.ALL_GATHER).then(ends).forward_fill().fill_null(False)
+    return closing & (op.shift(-1) != Op.ALL_GATHER).fill_null(True)

@@ -20,7 +20,7 @@ def prints_totals(version: tuple[int, ...] | None) -> bool | None:
 
 
 def are_running_totals(calls: pl.DataFrame, version: tuple[int, ...] | None = None) -> bool:
-    """Whether times only ever rise under each label. The version line is usually missing, and so cannot decide alone."""
+    """Whether times only ever rise under each label. The version line is usually missing."""
     rise, growth = (pl.col(name).diff().over("label") for name in ("printed_ms", "printed_bytes"))
     pairs, rises, falls, unexplained = (
         calls.filter(pl.col("rolled_ms").is_null())

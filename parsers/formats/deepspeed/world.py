@@ -31,8 +31,7 @@ def world_size_from_bandwidths(rows: pl.DataFrame) -> int | None:
         time = pl.col("printed_ms")
         low = pl.max_horizontal(low, (algbw - _ROUNDING) * (time - _ROUNDING) / (bits * (1 + _ROUNDING)))
         high = pl.min_horizontal(high, (algbw + _ROUNDING) * (time + _ROUNDING) / (bits * (1 - _ROUNDING)))
-    # DeepSpeed 0.19 prints for the list form of all-to-all no factor that could be relied on.
-    factored = op.is_in([Op.ALL_REDUCE, *SCALED_BY_WORLD]) | (pl.col("name") == "all_to_all_single")
+    factored = op.is_in([Op.ALL_REDUCE, Op.ALL_TO_ALL, *SCALED_BY_WORLD])
     bounds = rows.filter(factored, algbw > 0, gap >= 0, pl.col("printed_bytes") > 0).select(low=low, high=high)
     if bounds.is_empty():
         return None
