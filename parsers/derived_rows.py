@@ -30,7 +30,8 @@ def with_rows(trace: Trace, job: Job, rows: list[Row]) -> Trace:
     steps, durations_ns = step_stats(trace).count or 0, _durations_ns(trace, job, rows)
     if max(max(row.calls.size_bytes, row.calls.calls * steps) for row in rows) > _LARGEST_INT64:
         raise InputError("the sizes are too large to be those of a real run; check the model's shape and the batch")
-    groups, group_of = [trace.groups], {}
+    groups = [trace.groups]
+    group_of: dict[tuple[Role, Axis, int], int] = {}
     next_id = max(trace.groups["group"], default=-1) + 1
     firsts = pl.Series([job.layout.first_rank(stage) for stage in range(job.layout.pp)]).implode()
     for role, axis in dict.fromkeys((row.calls.role, row.calls.axis) for row in rows):
@@ -74,10 +75,10 @@ def _durations_ns(trace: Trace, job: Job, rows: list[Row]) -> dict[Row, int]:
     """Overlapped traffic leaves its timer only the remaining wait, and DeepSpeed's traffic passes the timers by."""
     if trace.facts.framework in ("megatron-deepspeed", "gpt-neox") or job.zero > 1:
         return {}
-    timed = [(Role.EMBEDDING, Op.ALL_REDUCE, ("embedding-grads-all-reduce",))]
-    if not job.overlap_dp:
+    timed: list[tuple[Role, Op, tuple[str, ...]]] = [(Role.EMBEDDING, Op.ALL_REDUCE, ("embedding-grads-all-reduce",))]
+    if trace.facts.overlap_dp is False:
         timed.append((Role.DP, Op.REDUCE_SCATTER if job.zero else Op.ALL_REDUCE, _GRADIENT_TIMERS))
-    if not job.overlap_gather:
+    if trace.facts.overlap_gather is False:
         timed.append((Role.DP, Op.ALL_GATHER, ("params-all-gather",)))
     durations_ns = {}
     for role, op, names in timed:

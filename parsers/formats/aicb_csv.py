@@ -1,5 +1,6 @@
 """The CSV files of AICB, Alibaba's benchmark: workloads, and results, which are workloads with times."""
 
+import math
 import re
 from collections.abc import Mapping
 
@@ -33,6 +34,8 @@ _HEADER = r'comm_type"?[,;]"?comm_group"?[,;]'
 # [rank0 ~ rank15]
 _RANK_RANGE = r"\[rank([0-9]{1,7}) ~ rank[0-9]+\]"
 _COLUMNS = ("comm_type", "comm_group", "comm_group_size", "msg_size", "stage", "additional", "_elapsed_time", "count")
+_SIZE_ROUNDING = 0.01  # A log prints sizes to three digits or more.
+# Past these, a field is damaged.
 _LONGEST_MS = 1e10
 _LARGEST_BYTES = 1e15
 _MOST_CALLS = 1e9
@@ -63,7 +66,7 @@ def _rows(lines: pl.Series) -> pl.DataFrame:
         rank=text.str.extract(_RANK_RANGE).cast(pl.Int32).forward_fill().fill_null(0),
         fields=text.str.strip_chars().str.replace_all(r'\(.*\)|"', "").str.replace_all(";", ",").str.split(","),
     )
-    header = next(iter(table.filter(text.str.contains(_HEADER))["fields"].to_list()), [])
+    header: list[str] = next(iter(table.filter(text.str.contains(_HEADER))["fields"].to_list()), [])
     field = {
         name: pl.col("fields").list.get(header.index(name)) if name in header else pl.lit(None, pl.String)
         for name in _COLUMNS
@@ -104,7 +107,7 @@ def trace_of(rows: pl.DataFrame, assumed: Facts, has_set_up: bool, inferred: Map
         asynchronous=pl.col("timing") == Timing.ENQUEUE.value,
     )
     return Trace.of(
-        _layout(groups),
+        _facts(calls, groups),
         events=events,
         groups=groups.select("group", "size", "origin", name=pl.col("comm_group").replace(ROLES)),
         steps=steps,
@@ -139,7 +142,7 @@ def _with_groups(calls: pl.DataFrame, assumed: Facts, inferred: Mapping[str, int
     return calls.join(groups, on=["comm_group", "size"], how="left", nulls_equal=True, maintain_order="left"), groups
 
 
-def _layout(groups: pl.DataFrame) -> Facts:
+def _facts(calls: pl.DataFrame, groups: pl.DataFrame) -> Facts:
     """AICB issues nothing on a group of one, so a group that never appears has that size."""
     sizes, facts = {}, Facts()
     for group, size, stated in groups.unique("comm_group", keep="none").select("comm_group", "size", "stated").rows():
@@ -148,7 +151,20 @@ def _layout(groups: pl.DataFrame) -> Facts:
             facts = facts.overlay(facts_from_log(Origin.MEASURED if stated else Origin.DERIVED, **{name: size}))
     tp, pp = (sizes.get(name) if f"{name}_group" in groups["comm_group"] else 1 for name in ("tp", "pp"))
     gpus = tp * pp * sizes["dp"] if tp and pp and sizes.get("dp") else None
-    return facts_from_log(Origin.DERIVED, gpus=gpus).overlay(facts)
+    is_dense = not groups["comm_group"].str.starts_with("ep_").any()
+    params = tp * pp * _rank_params(calls) if tp and pp and is_dense else None
+    return facts_from_log(Origin.DERIVED, gpus=gpus, params=params).overlay(facts)
+
+
+def _rank_params(calls: pl.DataFrame) -> int:
+    """A step that scatters twice the bytes it gathers has fp32 gradients and 16-bit weights. Otherwise 0."""
+    training = calls.filter(pl.col("step") > 0, pl.col("timing") != Timing.MEAN.value, comm_group="dp_group")
+    first = training.filter(pl.col("step") == pl.col("step").min(), pl.col("rank") == pl.col("rank").min())
+    gathered, scattered = (
+        first.filter(op=op.value).select((pl.col("size_bytes") * pl.col("calls")).sum()).item()
+        for op in (Op.ALL_GATHER, Op.REDUCE_SCATTER)
+    )
+    return round(gathered / 2) if math.isclose(scattered, 2 * gathered, rel_tol=_SIZE_ROUNDING) else 0
 
 
 def _hints(events: pl.DataFrame, groups: pl.DataFrame) -> list[str]:

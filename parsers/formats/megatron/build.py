@@ -61,14 +61,14 @@ def _facts(records: pl.DataFrame, arguments: Arguments) -> Facts:
 
 
 def _stage_params(records: pl.DataFrame, pp: int) -> pl.DataFrame:
-    """The least count of each `stage`: a line glued to the next one's host name gains digits."""
+    """The count that most ranks of each `stage` print. A line that was cut short has a smaller one."""
     stage = number(pl.col("key"))
     return (
         of_kind(records, Record.PARAMS)
         .select(stage=stage.fill_null(0) if pp == 1 else stage, params=number(pl.col("value")))
         .filter(pl.col("stage") < pp, pl.col("params") > 0)
         .group_by("stage")
-        .min()
+        .agg(pl.col("params").mode().max())
         .sort("stage")
         .cast(pl.Int64)
     )

@@ -74,11 +74,12 @@ _SHAPES = (
     _Shape(Record.VOCAB, ("padded vocab",), r"dummy tokens \(new size: (?<value>[0-9]+)\)"),
     #  > number of parameters on (tensor, pipeline) model parallel rank (0, 1): 850000000
     # Version 1 and GPT-NeoX print a bare rank, and core 0.19 a third coordinate in the middle.
+    # A count that runs into the next line's address or task number has no clear end, and is passed over.
     _Shape(
         Record.PARAMS,
         ("number of parameters on",),
         r"parameters on (?:\([\w, ]+\) )?model parallel rank "
-        r"(?:[0-9]+|\((?:[0-9]+, )+(?<key>[0-9]+)\)): (?<value>[0-9]+)",
+        r"(?:[0-9]+|\((?:[0-9]+, )+(?<key>[0-9]+)\)): (?<value>[0-9]+)(?:[^0-9.:]|$)",
         glued=True,
     ),
     # Number of buckets for gradient all-reduce / reduce-scatter: 17 (core 0.5 on)
@@ -141,7 +142,7 @@ def scan(block: pl.DataFrame) -> pl.DataFrame:
 def _records(lines: pl.DataFrame, shape: _Shape) -> pl.DataFrame:
     text = pl.col("text")
     if shape.markers:
-        lines = lines.filter(text.str.contains_any(shape.markers))
+        lines = lines.filter(text.str.contains_any(list(shape.markers)))
     if lines.is_empty():  # Compiling a pattern costs more than searching a short log.
         return lines
     lines = lines.filter(text.str.contains(shape.pattern))
