@@ -1,1 +1,5 @@
 """A run in other tools' formats."""
+
+from typing import Literal
+
+ExportFormat = Literal["perfetto", "chakra", "csv"]

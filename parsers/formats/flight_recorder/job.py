@@ -80,7 +80,8 @@ def _matched(events: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
     events = events.join(members, on=["group", "peer"], how="left", maintain_order="left")
     events = call_ids(events.with_columns(peer="member").drop("member"))
     # Sends match by their order, which says nothing once a ring buffer has dropped the first ones.
-    from_the_start = (pl.col("event").min().over("rank") == 0).fill_null(False).all().over("call")
+    events = events.with_columns(first=pl.col("event").min().over("rank"))
+    from_the_start = pl.col("first").eq_missing(0).all().over("call")
     sequence, size = pl.col("sequence"), pl.col("size_bytes")
     # A group's calls run in order, so one that a finished call follows is finished too.
     passed = (sequence <= sequence.filter("finished").max().over("rank", "group")).fill_null(False)
@@ -89,8 +90,7 @@ def _matched(events: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
         call=pl.when(sequence.is_not_null() | from_the_start).then("call"),
         finished=pl.col("finished") | passed,
         size_bytes=pl.when(rooted).then(size.max().over("call")).otherwise(size),
-        event=None,
-    )
+    ).drop("event", "first")
 
 
 def _warnings(events: pl.DataFrame, ranks: pl.DataFrame) -> Iterator[str]:

@@ -1,0 +1,42 @@
+"""A run's events as CSV that a spreadsheet opens without running anything."""
+
+from pathlib import Path
+
+import polars as pl
+
+from commtrace.export.replayed import Run
+from commtrace.runtime.files import replacing
+
+# A cell that starts with one of these is a formula (OWASP, "CSV Injection"). So is one after a comma's local stand-ins.
+_FORMULA = r"(^|[;\t\r\n])(\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}])"
+
+
+def event_table(run: Run) -> pl.DataFrame:
+    """The events with their groups spelled out. Times are in seconds from the first, which a spreadsheet can hold."""
+    trace, zero_ns = run.trace, pl.min_horizontal(pl.col("start_ns").min(), pl.col("launch_ns").min())
+    groups = trace.groups.select("group", group_name="name", group_size="size")
+    folded = {proxy: len(ranks) for proxy, ranks in run.stands_for.items()}
+    return trace.events.join(groups, on="group", how="left", maintain_order="left").select(
+        "rank",
+        pl.col("rank").replace_strict(folded, default=1, return_dtype=pl.Int32).alias("stands_for"),
+        "step",
+        "phase",
+        pl.col("kind").cast(pl.String).fill_null("host"),
+        "op",
+        "name",
+        pl.col("group_name").alias("group"),
+        *("group_size", "peer", "call", "size_bytes", "calls", "calls_per_step", "stream"),
+        ((pl.col("launch_ns") - zero_ns) / 1e9).alias("launch_s"),
+        ((pl.col("start_ns") - zero_ns) / 1e9).alias("start_s"),
+        (pl.col("duration_ns") / 1e9 / (pl.col("calls") if run.replayed else 1)).alias("duration_s"),
+        *("timing", "finished", "algorithm", "origin"),
+    )
+
+
+def write_csv(run: Run, path: Path) -> int:
+    """Gives the number of rows."""
+    texts = pl.col("name", "group", "algorithm").cast(pl.String)
+    table = event_table(run).with_columns(texts.str.replace_all(_FORMULA, "${1}'${2}"))
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        table.write_csv(file, float_precision=9, float_scientific=False)
+    return table.height
