@@ -14,7 +14,7 @@ from commtrace.replay.engine.policy import Policy
 from commtrace.replay.engine.simulation import MAX_CHUNKS, check_chunks
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.progress import progress
-from commtrace.runtime.units import format_count, format_number
+from commtrace.runtime.units import format_number
 
 _MAX_PASSES = 10_000_000
 
@@ -23,7 +23,7 @@ def check_length(tenant: Tenant) -> None:
     passes = tenant.entrant.passes
     if passes > _MAX_PASSES or passes * len(tenant.workload.duration_s) > 10 * MAX_CHUNKS:
         raise InputError(
-            f"steps = {tenant.entry.steps} would replay {format_count(passes * len(tenant.workload.duration_s))} "
+            f"steps = {tenant.entry.steps} would replay {passes * len(tenant.workload.duration_s):,} "
             "operations; use fewer, since slowdowns settle within some hundred steps"
         )
 

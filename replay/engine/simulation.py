@@ -21,7 +21,7 @@ from commtrace.replay.engine.state import CLOCK, NONE, QUEUE, RUN, WAY, Rules, S
 from commtrace.replay.engine.streams import Costs, blank_progress
 from commtrace.replay.workload import Floats, Indices, Timeline
 from commtrace.runtime.errors import UsageError
-from commtrace.runtime.units import format_bytes, format_count
+from commtrace.runtime.units import format_bytes
 
 # A few minutes' work.
 MAX_CHUNKS = 100_000_000
@@ -40,8 +40,8 @@ def check_chunks(entrants: Sequence[Entrant], policy: Policy) -> None:
     chunks = sum(entrant.passes * (entrant.chunk_counts(policy) - 1).sum() for entrant in entrants)
     if chunks > MAX_CHUNKS:
         raise UsageError(
-            f"a chunk size of {format_bytes(policy.chunk_bytes)} would make {format_count(chunks)} chunks, and the "
-            f"limit is {format_count(MAX_CHUNKS)}; give a larger chunk size, or fewer steps"
+            f"a chunk size of {format_bytes(policy.chunk_bytes)} would make {chunks:,.0f} more transfers, and the "
+            f"limit is {MAX_CHUNKS:,}; give a larger chunk size, or fewer steps"
         )
 
 

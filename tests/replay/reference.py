@@ -5,13 +5,17 @@ import math
 from commtrace.replay.workload import NO_TRANSFER
 
 
-def fair_speeds(loads_by_flow):
-    """Raises every flow's share of its fullest link alike, stopping each when it or one of its links is full."""
+def fair_speeds(loads_by_flow, rates=None, spare=None):
+    """Raises every flow's rate alike, stopping each when it is at full speed or one of its links is full."""
     speed, rising = dict.fromkeys(loads_by_flow, 0.0), set(loads_by_flow)
-    peak = {flow: max(loads.values()) for flow, loads in loads_by_flow.items()}
+    peak = rates or {flow: max(loads.values()) for flow, loads in loads_by_flow.items()}
 
     def used(link):
-        return sum(speed[flow] * loads.get(link, 0) for flow, loads in loads_by_flow.items())
+        return (
+            1
+            - (spare or {}).get(link, 1)
+            + sum(speed[flow] * loads.get(link, 0) for flow, loads in loads_by_flow.items())
+        )
 
     while rising:
         links = {link for flow in rising for link in loads_by_flow[flow]}
