@@ -35,8 +35,8 @@ def paths_of(cluster: Cluster, placement: Placement, tuning: Tuning) -> Paths:
     factors, fabric, gpu = cluster.calibration or UNCALIBRATED, tuning.fabric, cluster.gpu
     old_host = fabric.plug_in and gpu is not None and gpu.pcie_gb_per_s <= _PCIE_4_GB_PER_S
     efficiency = fabric.efficiency * (tuning.shared.old_host_share if old_host else 1) * factors.network_bandwidth
-    node = min(cluster.node_bytes_per_s, fabric.node_ceiling_gb_per_s * 1e9)
-    per_gpu, inlet = node / cluster.gpus_per_node, _inlet_bytes_per_s(cluster)
+    node, per_gpu = cluster.node_bytes_per_s, cluster.node_bytes_per_s / cluster.gpus_per_node
+    inlet = min(_inlet_bytes_per_s(cluster), fabric.node_ceiling_gb_per_s * 1e9 / cluster.gpus_per_node)
     share = per_gpu * cluster.domain_gpus * placement.nic_share
     nics = min(share, inlet * placement.ranks_per_node)
     rails = min(nics, max(node, per_gpu * tuning.shared.rack_nics))

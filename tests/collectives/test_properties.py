@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 import msgspec
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from commtrace.hardware.catalog import load_catalog
@@ -48,6 +48,7 @@ def time_s(target, op, size_bytes, group, place=placement_of):
 
 @many
 @given(clusters, ops, sizes, groups, growth, placers)
+@example(cluster(fabric="ethernet"), Op.ALL_REDUCE, 2**30, range(12), 2, placement_alone)
 def test_more_bandwidth_is_never_slower(target, op, size_bytes, group, factor, place):
     replace = msgspec.structs.replace
     better = [
