@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from commtrace.parsers.formats.kineto.notes import SCHEMA, Place
+from commtrace.parsers.formats.kineto.notes import NOTES, Place
 from commtrace.parsers.formats.kineto.records import Records
 from commtrace.trace.operations import POINT_TO_POINT, Op, op_from_name
 from commtrace.trace.schema import Kind
 
-DESCRIBED = [name for name in SCHEMA if name != "place"]
+DESCRIBED = [name for name in NOTES if name not in ("place", "kernel_stream")]
 _STREAMS_PER_DEVICE = 2**20
 
 
@@ -43,7 +43,7 @@ def described_kernels(events: pl.DataFrame, notes: pl.DataFrame) -> pl.DataFrame
     kernels = events.filter(pl.col("kind") == Kind.COMM)
     launched = kernels.drop_nulls("launch_ns").select("event", "thread", "launch_ns").sort("launch_ns")
     own = notes.filter(pl.col("place") == Place.KERNEL).join(
-        kernels, left_on=["start_ns", "stream"], right_on=["start_ns", "recorded_stream"]
+        kernels, left_on=["start_ns", "kernel_stream"], right_on=["start_ns", "recorded_stream"]
     )
     record, annotation, operator = (
         enclosing(launched, notes.filter(pl.col("place") == place), "launch_ns")

@@ -48,6 +48,7 @@ class _Args(msgspec.Struct):
     destination: _Rank | None = field(default=None, name="Dst Rank")
     group_rank: _Rank | None = field(default=None, name="Rank")
     sequence: Annotated[int, msgspec.Meta(ge=-1, le=2**62)] | None = field(default=None, name="Seq")
+    stream: Annotated[int, msgspec.Meta(ge=0, le=2**62)] | None = None
     shapes: list[Any] = field(default=[], name="Input Dims")
     types: list[str] = field(default=[], name="Input type")
     values: list[str] = field(default=[], name="Concrete Inputs")
@@ -67,16 +68,19 @@ class _Note(NamedTuple):
     group_name: str | None = None
     description: str | None = None
     members: str | None = None  # As `members_of` reads it.
+    kernel_stream: int | None = None
 
 
 _TEXTS = ("place", "label", "op", "group_name", "description", "members")
-SCHEMA = {name: pl.String() if name in _TEXTS else pl.Int64() for name in _Note._fields}
+NOTES = {name: pl.String() if name in _TEXTS else pl.Int64() for name in _Note._fields}
+
+Columns = dict[str, Sequence[Any]]
 
 
-def notes_of(events: Sequence[Event], on_device: bool) -> pl.DataFrame:
+def notes_of(events: Sequence[Event], on_device: bool) -> Columns:
     arguments = decode_each([event.args for event in events], _Args)
     notes = [_note(event.name, args or _Args(), on_device) for event, args in zip(events, arguments, strict=True)]
-    return pl.DataFrame([tuple(note) for note in notes], schema=SCHEMA, orient="row")
+    return dict(zip(NOTES, zip(*notes, strict=True), strict=True))
 
 
 def _note(name: str, args: _Args, on_device: bool) -> _Note:
@@ -113,6 +117,7 @@ def _from_record(place: Place, args: _Args) -> _Note:
         group_name=None if group is None else str(group),
         description=args.description,
         members=_members(args),
+        kernel_stream=args.stream,
     )
 
 

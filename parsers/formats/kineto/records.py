@@ -6,15 +6,15 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
 from operator import attrgetter
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import polars as pl
 
 from commtrace.parsers.formats.kineto.document import Document, Event, decode_each
-from commtrace.parsers.formats.kineto.notes import notes_of
+from commtrace.parsers.formats.kineto.notes import NOTES, Columns, notes_of
 from commtrace.runtime.errors import UsageError
-from commtrace.trace.schema import Kind
+from commtrace.trace.schema import Kind, Schema
 
 COMM_KERNELS = (
     r"^(?:void )?(?:\w+::)*(?:nccl|rccl|msccl)\w*Kernel",  # ncclDevKernel_Generic, void rcclGenericKernel<1>
@@ -38,7 +38,8 @@ _NOTE = re.compile(
     r"record_param_comms$|(?:nccl|rccl|gloo):\w|c10d::"
     r"|(?!_?c10d)\w+::\w*(?:all_?reduce|all_?gather|reduce_?scatter|all_?to_?all)"
 )
-_MAX_NS = 2**61  # Until 2043; two such times and a base still add up within an int64.
+_MAX_NS = 2**61  # Until 2043; with a base and a duration it stays within an int64.
+_MAX_DURATION_NS = 2**51  # 26 days.
 
 _Id = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 
@@ -79,77 +80,93 @@ def comm_kernel_test(patterns: Sequence[str]) -> Callable[[str], bool]:
 
 
 class _Table:
-    """Gathers events, and turns them into columns only once there are enough to repay the calls into polars."""
+    """Takes what it needs from each block's events at once, since their raw fields keep the whole block alive."""
 
-    _ROWS = 2**13
+    _ROWS = 2**15  # Enough to repay the calls into polars.
 
-    def __init__(self, columns: Callable[[list[Event]], pl.DataFrame] | None = None) -> None:
-        self._columns = columns
-        self._events: list[Event] = []
+    def __init__(self, details: Callable[[list[Event]], Columns] = lambda events: {}, schema: Schema | None = None):
+        self._details = details
+        self._schema = {
+            "name": pl.String(),
+            "thread": pl.Int64(),
+            "ts": pl.String(),
+            "dur": pl.String(),
+            **(schema or {}),
+        }
+        self._columns: dict[str, list[Any]] = {name: [] for name in self._schema}
         self._parts: list[pl.DataFrame] = []
+        self._rows = 0
 
     def add(self, events: list[Event]) -> None:
-        self._events += events
-        if len(self._events) >= self._ROWS:
-            self.flush()
+        if not events:
+            return
+        columns = {
+            "name": [event.name for event in events],
+            "thread": [event.tid for event in events],
+            "ts": _texts([event.ts for event in events]),
+            "dur": _texts([event.dur for event in events]),
+            **self._details(events),
+        }
+        for name, values in columns.items():
+            self._columns[name] += values
+        self._rows += len(events)
+        if len(self._columns["name"]) >= self._ROWS:
+            self._flush()
 
-    def flush(self) -> None:
-        if self._events or not self._parts:
-            intervals = _intervals(self._events)
-            self._parts.append(intervals.hstack(self._columns(self._events)) if self._columns else intervals)
-            self._events = []
+    def _flush(self) -> None:
+        start, duration = _nanoseconds("ts"), _nanoseconds("dur")
+        self._parts.append(
+            pl.LazyFrame(self._columns, self._schema, strict=False)
+            .with_columns(pl.col("name").cast(pl.Categorical), pl.col("thread").fill_null(0), ts=start, dur=duration)
+            .filter(pl.col("ts").is_between(0, _MAX_NS), pl.col("dur").is_between(0, _MAX_DURATION_NS))
+            .select(pl.exclude("ts", "dur"), start_ns="ts", end_ns=pl.col("ts") + pl.col("dur"))
+            .collect(engine="in-memory")
+        )
+        self._columns = {name: [] for name in self._schema}
 
-    def finish(self, document: Document) -> pl.DataFrame:
-        self.flush()
-        start, duration = pl.col("start_ns"), pl.col("duration_ns")
-        whole = pl.concat(self._parts, rechunk=True)
-        valid = whole.filter(start.is_between(0, _MAX_NS), duration.is_between(0, _MAX_NS // 2**10))
-        document.reject(whole.height - valid.height)
-        return valid.with_columns(end_ns=start + duration).drop("duration_ns").sort("start_ns", maintain_order=True)
+    def finish(self) -> pl.DataFrame:
+        self._flush()
+        return pl.concat(self._parts, rechunk=True).sort("start_ns", maintain_order=True)
 
-
-# An event's raw fields keep its whole block alive, so none may wait in a table for more than this many blocks.
-_BLOCKS_HELD = 32
+    @property
+    def rejected(self) -> int:
+        return self._rows - sum(part.height for part in self._parts)
 
 
 def records_of(document: Document, is_comm: Callable[[str], bool]) -> Records:
-    def device(events: list[Event]) -> pl.DataFrame:
-        kinds = {name: Kind.COMM if is_comm(name) else Kind.COMPUTE for name in {event.name for event in events}}
-        kind = [kinds[event.name] if event.cat in _KERNELS else Kind.COPY for event in events]
-        return _ids(events, _Work).with_columns(kind=pl.Series(kind, dtype=pl.String))
+    def work(events: list[Event]) -> Columns:
+        kinds = {name: (Kind.COMM if is_comm(name) else Kind.COMPUTE).value for name in {e.name for e in events}}
+        kind = [kinds[e.name] for e in events] if events[0].cat in _KERNELS else [Kind.COPY.value] * len(events)
+        return _ids(events, _Work) | {"kind": kind}
 
-    tables = {
-        "device": _Table(device),
-        "calls": _Table(lambda events: _ids(events, _Call)),
-        "syncs": _Table(lambda events: _ids(events, _Sync)),
-        "marks": _Table(),
-        "host_notes": _Table(lambda events: notes_of(events, on_device=False)),
-        "kernel_notes": _Table(lambda events: notes_of(events, on_device=True).hstack(_ids(events, _Work))),
-    }
+    device = _Table(work, _id_schema(_Work) | {"kind": pl.String()})
+    calls = _Table(lambda events: _ids(events, _Call), _id_schema(_Call))
+    syncs = _Table(lambda events: _ids(events, _Sync), _id_schema(_Sync))
+    marks = _Table()
+    notes = _Table(lambda events: notes_of(events, on_device=events[0].cat in _KERNELS), NOTES)
     useful_call, mark, note = cache(_USEFUL_CALL.search), cache(_MARK.match), cache(_NOTE.match)
-    for block, events in enumerate(document.batches(), start=1):
+    for events in document.batches():
         by_category = defaultdict(list)
         for event in events:
             by_category[event.cat].append(event)
         for category, found in by_category.items():
             if category in _KERNELS:
-                tables["kernel_notes"].add(_named(found, is_comm))
-            if category in _KERNELS + _COPIES:
-                tables["device"].add(found)
+                device.add(found)
+                notes.add(_named(found, is_comm))
+            elif category in _COPIES:
+                device.add(found)
             elif category in _API_CALLS:
-                tables["calls"].add(_named(found, useful_call))
+                calls.add(_named(found, useful_call))
             elif category == "cuda_sync":
-                tables["syncs"].add(found)
+                syncs.add(found)
             elif category in (*_OPERATORS, "user_annotation"):
                 found = _named(found, lambda name: mark(name) or note(name))
-                tables["marks"].add(_named(found, mark))
-                tables["host_notes"].add(_named(found, note))
-        if block % _BLOCKS_HELD == 0:
-            for table in tables.values():
-                table.flush()
-    done = {name: table.finish(document) for name, table in tables.items()}
-    notes = pl.concat([done.pop("host_notes"), done.pop("kernel_notes")], how="diagonal")
-    return Records(**done, notes=notes)
+                marks.add(_named(found, mark))
+                notes.add(_named(found, note))
+    tables = device, calls, syncs, marks, notes
+    records = Records(*(table.finish() for table in tables))
+    document.reject(sum(table.rejected for table in tables))
+    return records
 
 
 def operators_of(document: Document) -> pl.DataFrame:
@@ -157,8 +174,7 @@ def operators_of(document: Document) -> pl.DataFrame:
     table = _Table()
     for events in document.batches():
         table.add([event for event in events if event.cat in _OPERATORS])
-        table.flush()
-    return table.finish(document).filter(~pl.col("name").cast(pl.String).str.contains("^(ProfilerStep#|gloo:)"))
+    return table.finish().filter(~pl.col("name").cast(pl.String).str.contains("^(ProfilerStep#|gloo:)"))
 
 
 def _named(events: list[Event], wanted: Callable[[str], object]) -> list[Event]:
@@ -166,29 +182,20 @@ def _named(events: list[Event], wanted: Callable[[str], object]) -> list[Event]:
     return [event for event in events if event.name in names] if names else []
 
 
-def _intervals(events: list[Event]) -> pl.DataFrame:
-    return pl.DataFrame(
-        {
-            "name": pl.Series([event.name for event in events], dtype=pl.String).cast(pl.Categorical),
-            "thread": pl.Series([event.tid for event in events], dtype=pl.Int64, strict=False).fill_null(0),
-            "start_ns": _nanoseconds([event.ts for event in events]),
-            "duration_ns": _nanoseconds([event.dur for event in events]),
-        }
-    )
+def _texts(values: list[msgspec.Raw]) -> list[str]:
+    return b"\0".join(values).replace(b'"', b"").decode(errors="replace").split("\0")
 
 
-def _nanoseconds(microseconds: list[msgspec.Raw]) -> pl.Series:
+def _nanoseconds(microseconds: str) -> pl.Expr:
     """Exact, from decimal text; null for what is no number."""
-    if not microseconds:
-        return pl.Series(dtype=pl.Int64)
-    text = b"\0".join(microseconds).replace(b'"', b"").decode(errors="replace")
-    numbers = pl.Series([text]).str.split("\0").explode()
-    return numbers.cast(pl.Decimal(19, 3), strict=False).to_physical().cast(pl.Int64, strict=False)
+    return pl.col(microseconds).cast(pl.Decimal(19, 3), strict=False).to_physical().cast(pl.Int64, strict=False)
 
 
-def _ids(events: list[Event], kind: type[_Call]) -> pl.DataFrame:
+def _ids(events: list[Event], kind: type[_Call]) -> Columns:
     absent = kind()
     rows = [row or absent for row in decode_each([event.args for event in events], kind)]
-    return pl.DataFrame(
-        [pl.Series(name, list(map(attrgetter(name), rows)), pl.Int64) for name in kind.__struct_fields__]
-    )
+    return {name: list(map(attrgetter(name), rows)) for name in kind.__struct_fields__}
+
+
+def _id_schema(kind: type[_Call]) -> dict[str, pl.DataType]:
+    return dict.fromkeys(kind.__struct_fields__, pl.Int64())

@@ -18,6 +18,7 @@ _QUEUED_GAP_NS = 5_000
 _LAUNCH_LATENCY_NS = 10_000
 _WAKE_UP_NS = 100_000
 
+_COLUMNS = {"event": pl.Int64, "after": pl.Int64}
 _NAME = pl.col("name").cast(pl.String)
 _IS_COMM = pl.col("kind") == Kind.COMM
 
@@ -91,6 +92,8 @@ def _with_streams(syncs: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
 
 def _recorded_waits(events: pl.DataFrame, syncs: pl.DataFrame) -> pl.DataFrame:
     """From `enable_cuda_sync_events`. Correlation ids rise with every call, so they order launches and records."""
+    if syncs.is_empty():
+        return pl.DataFrame(schema=_COLUMNS)
     waits = _with_streams(syncs, events).filter(_NAME == "Stream Wait Event", pl.col("wait_on_stream") >= 0)
     waits = waits.select(
         "correlation", waiter=stream_id(), stream=stream_id("wait_on_stream"), at="wait_on_cuda_event_record_corr_id"
@@ -206,7 +209,7 @@ def _host_blocks(events: pl.DataFrame, records: Records) -> pl.DataFrame:
         pl.col("thread").is_in(events.filter(pl.col("kind") != Kind.COPY)["thread"].unique().implode()),
     ).select("thread", "name", asked_ns="start_ns", done_ns="end_ns")
     if blocking.is_empty():
-        return pl.DataFrame(schema={"event": pl.Int64, "after": pl.Int64})
+        return pl.DataFrame(schema=_COLUMNS)
     streams = events.select("stream").unique()
     probes = _current_stream(blocking, events).rename({"stream": "current"}).join(streams, how="cross")
     done = _last_done(probes, events)
