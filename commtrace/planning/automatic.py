@@ -23,7 +23,8 @@ _ZERO_STAGES = {"deepspeed": (1, 2, 3), "megatron-deepspeed": (1, 3), "pytorch-d
 _CONTEXT_PARALLEL = ("megatron-core", "nemo", "megatron-bridge", "torchtitan")
 _MIN_CONTEXT_TOKENS = 4096  # With fewer per rank, attention is too short to hide the ring.
 _MAX_MICRO_BATCH_TOKENS = 32_768  # Matmuls are at their best well before this.
-_MAX_STAGES = 64
+_USUAL_MOST_STAGES = 16  # Llama 3 405B ran on 16.
+_PARAMS_PER_STAGE = 16e9  # What eight 40 GB GPUs hold with their optimizer state; larger models get more stages.
 _FIXED = {
     "node_gbps": [100.0 * 2**power for power in range(6)],
     "bucket_bytes": [2**power for power in range(24, 31)],
@@ -104,8 +105,9 @@ def _sizes(name: str, job: Job) -> Iterable[int]:
         case "tp":
             return (1, 2, 4, 8)
         case "pp":
-            even = [size for size in _divisors(model.layers) if size <= _MAX_STAGES]
-            return even if model.layers % job.chunks == 0 else {*even, *_doublings(1, 1, model.layers / 2)}
+            most = max(_USUAL_MOST_STAGES, job.layout.pp, model.params / _PARAMS_PER_STAGE)
+            uneven = _doublings(1, 1, model.layers / 2) if model.layers % job.chunks else []
+            return [size for size in (*_divisors(model.layers), *uneven) if size <= most]
         case "vpp":  # Five chunks leave a fifth of the bubble, at five times the sends.
             return (1, 2, 3, 4, 5)
         case "cp":

@@ -7,7 +7,7 @@ import msgspec
 from commtrace.planning import comparisons, remarks
 from commtrace.planning.allocation import total_of
 from commtrace.planning.answer import Answer, Effort, Frontiers
-from commtrace.planning.bill import Plan
+from commtrace.planning.bill import DEFAULT_STEPS, Plan
 from commtrace.planning.goal import OBJECTIVES, Goal
 from commtrace.planning.launch import launch_of
 from commtrace.planning.planner import Planner
@@ -24,16 +24,20 @@ def answer_of(planner: Planner, effort: Effort) -> Answer:
     best, ties = eligible[0], [plan for plan in eligible[1:] if goal.tied(eligible[0], plan)]
     candidate = next(candidate for candidate, plan in planner.evaluated if plan is best)
     prediction, deadline_s = timer.predict(candidate), goal.deadline_s or best.time_s
+    as_recorded = timer.predict(recorded.candidate)
+    pruned = sorted(planner.sieve.pruned, key=lambda entry: (entry.rule, entry.reason, str(entry.settings)))
     # The plan states its own prices and memory checks, for all its GPUs at once.
     inherited = [line for line in prediction.assumptions if "per GPU hour" not in line and "--price" not in line]
     return Answer(
         run=recorded.facts.known(),
         goal=goal,
-        steps=None if planner.question.tokens else planner.question.steps or planner.baseline.steps,
+        steps=None if planner.question.tokens else planner.question.steps or DEFAULT_STEPS,
         tokens=planner.question.tokens,
         pricing=planner.question.pricing,
         best=best,
-        caveats=remarks.caveats_of(best, goal, recorded),
+        caveats=remarks.caveats_of(
+            best, goal, recorded, planner.baseline, as_recorded.unexplained_s / as_recorded.step_s
+        ),
         baseline=planner.baseline,
         ties=len(ties),
         tied=_on_other_hardware(best, ties),
@@ -52,12 +56,15 @@ def answer_of(planner: Planner, effort: Effort) -> Answer:
         ),
         effort=effort,
         plans=plans,
-        pruned=sorted(planner.sieve.pruned, key=lambda entry: (entry.rule, entry.reason, str(entry.settings))),
+        pruned=pruned,
         assumptions=[
             *inherited,
             *remarks.assumptions_of([*plans, planner.baseline], recorded, tariff, planner.sieve.headroom),
         ],
-        warnings=[line for line in prediction.warnings if "fits in GPU memory" not in line],
+        warnings=[
+            *(line for line in prediction.warnings if "fits in GPU memory" not in line),
+            *remarks.warnings_of(pruned),
+        ],
     )
 
 
@@ -85,4 +92,4 @@ def _safe(goal: Goal, eligible: list[Plan]) -> Plan | None:
         )
 
     safe = next((plan for plan in eligible if goal.overrun(at_slow_end(plan)) == 1), None)
-    return None if goal.implied or safe is eligible[0] else safe
+    return None if safe is eligible[0] else safe

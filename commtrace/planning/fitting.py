@@ -1,6 +1,7 @@
 """Whether a candidate fits in GPU memory, and the least recomputation with which it does."""
 
 import bisect
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -45,26 +46,23 @@ class Fitter:
     def fit(self, candidate: Candidate, excluded: Callable[[Candidate], bool]) -> Fit:
         """The first allowed recomputation that fits, or else the last. Raises InputError if there is no such job."""
         job = self._job(frozenset(item for item in candidate.items() if item[0] not in _NOT_IN_JOB))
-        limit_bytes = min(map(self._limit_bytes, fleet_of(candidate["gpu"]).types))
-        fit = None
+        memory_bytes = _smallest_memory_bytes(candidate, self._recorded)
+        has_run = self._recorded.facts.step_s and memory_bytes >= self._recorded.gpu.memory_bytes
+        proven = self._recorded.job if has_run else None
+        usable_bytes = memory_bytes * USABLE_SHARE
+        proven_bytes = self._needed_bytes(proven) if proven else 0.0
+        limit_bytes = max(usable_bytes * (1 - self._headroom), proven_bytes if proven_bytes <= usable_bytes else 0.0)
+        rest = {name: value for name, value in candidate.items() if name not in _RECOMPUTATION}
         for option in self._options(candidate, job, limit_bytes):
-            settled = {name: value for name, value in candidate.items() if name not in _RECOMPUTATION} | option
-            fit = Fit(settled, self._needed_bytes(msgspec.structs.replace(job, **option)), limit_bytes)
-            if fit.fits and not excluded(settled):
+            settled = msgspec.structs.replace(job, **option)
+            fit = Fit(rest | option, self._needed_bytes(settled), math.inf if settled == proven else limit_bytes)
+            if fit.fits and not excluded(fit.candidate):
                 break
-        assert fit
         return fit
 
     def _job_of(self, key: Key) -> Job:
         recorded = self._recorded
         return job_of(target_facts(recorded.facts, recorded.what_if(dict(key)), recorded.catalog))
-
-    def _limit_bytes(self, gpu: str) -> float:
-        recorded, memory_bytes = self._recorded, self._recorded.catalog.gpus[gpu].memory_bytes
-        proven = recorded.job and recorded.facts.step_s and memory_bytes >= recorded.gpu.memory_bytes
-        return max(
-            memory_bytes * USABLE_SHARE * (1 - self._headroom), self._needed_bytes(recorded.job) if proven else 0
-        )
 
     def _options(self, candidate: Candidate, job: Job, limit_bytes: float) -> Iterator[dict[str, Any]]:
         """From the least recomputation to the most."""
@@ -74,10 +72,11 @@ class Fitter:
         if kind == LEAST:
             yield {"recompute": "none"}
             yield {"recompute": "selective"}
+            layers = layers or LEAST
         elif (kind or job.recompute) != "full":
             yield {"recompute": kind} if kind else {}
             return
-        elif layers != LEAST:
+        if layers != LEAST:
             yield {"recompute": "full", "recompute_layers": layers} if layers else whole if kind else {}
             return
 
@@ -98,6 +97,10 @@ def memory_per_copy(values: Candidate, recorded: Recorded) -> float:
         """Where the ZeRO stage is unknown, the state may be sharded over all the replicas."""
         return int(values["gpus"] // (dp_of(values) if values.get("zero") == 0 else 1))
 
-    smallest_bytes = min(recorded.catalog.gpus[gpu].memory_bytes for gpu in fleet_of(values["gpu"]).types)
     # More GPUs do not make up for smaller ones, since activations are not sharded.
-    return smallest_bytes / recorded.gpu.memory_bytes * min(1.0, sharing(values) / sharing(recorded.values))
+    fewer = min(1.0, sharing(values) / sharing(recorded.values))
+    return _smallest_memory_bytes(values, recorded) / recorded.gpu.memory_bytes * fewer
+
+
+def _smallest_memory_bytes(candidate: Candidate, recorded: Recorded) -> float:
+    return min(recorded.catalog.gpus[gpu].memory_bytes for gpu in fleet_of(candidate["gpu"]).types)

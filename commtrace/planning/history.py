@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import hashlib
 import io
 import os
@@ -51,12 +52,13 @@ def read_history(path: Path, catalog: Catalog, inputs: str | None = None) -> dic
             f"{path}: this history is of another trace, catalog, cluster or release; "
             "use the inputs that it began with, or choose another --history"
         )
+    value = functools.cache(lambda name, cell: value_of(dimension_name(name), cell, catalog))
     # A process that is killed while it writes leaves a last line without its end.
     whole_lines, trials = text.count("\n"), {}
     for line, row in read_csv(path):
         try:
             if line <= whole_lines:
-                candidate, trial = _parsed(row, catalog)
+                candidate, trial = _parsed(row, value)
                 trials[key_of(candidate)] = trial
         except (UsageError, msgspec.ValidationError) as error:
             raise InputError(f"{path}, line {line}: {error}; remove the line to have that trial run again") from error
@@ -100,10 +102,8 @@ def _line(cells: Iterable[str]) -> str:
     return text.getvalue()
 
 
-def _parsed(row: dict[str, str], catalog: Catalog) -> tuple[Candidate, Trial]:
-    candidate = {
-        name: value_of(dimension_name(name), text, catalog) for name, text in row.items() if name not in _RESULTS
-    }
+def _parsed(row: dict[str, str], value: Callable[[str, str], Any]) -> tuple[Candidate, Trial]:
+    candidate = {name: value(name, text) for name, text in row.items() if name not in _RESULTS}
     results: dict[str, Any] = {
         name: row[name].split() if name in _PER_SHARE else row[name] for name in _RESULTS if name in row
     }

@@ -12,7 +12,7 @@ import msgspec
 from commtrace.planning import history, rules
 from commtrace.planning.answer import Effort
 from commtrace.planning.bill import Biller, Plan
-from commtrace.planning.candidate import Candidate, fleet_of, key_of, label_of
+from commtrace.planning.candidate import Candidate, Key, fleet_of, key_of, label_of
 from commtrace.planning.explore import Optimisation, distinct, enumerate_within, run_unless_slower, search_space
 from commtrace.planning.goal import goal_of
 from commtrace.planning.question import Question
@@ -20,12 +20,15 @@ from commtrace.planning.remarks import counts_by_rule
 from commtrace.planning.runner import Runner, Subject
 from commtrace.planning.sieve import Sieve
 from commtrace.planning.space import read_shortlist, space_of
+from commtrace.planning.trial import Trial
 from commtrace.replay.constants import fitted_constants
 from commtrace.runtime.errors import InputError, UsageError
 from commtrace.runtime.progress import progress
 from commtrace.search.cache import write_cache
 from commtrace.search.optimisers import find_optimiser
 from commtrace.trace.facts import HARDWARE_FACTS
+
+_SETTLED_BY_SIEVE = ("global_batch", "vpp", "recompute", "recompute_layers")
 
 
 class Planner:
@@ -62,18 +65,16 @@ class Planner:
 
     def explore(self, history_path: Path | None, dask: str | None) -> Effort:
         question, optimiser = self.question, None
-        familiar = (
-            []
-            if self._listed
-            else list(distinct(map(self.sieve.admit, self.space.with_recorded_layout(self.recorded))))
-        )
-        if self._listed:
-            candidates: list[Candidate] | None = list(distinct(map(self.sieve.admit, self._listed)))
-        else:
-            candidates = None if question.optimiser else enumerate_within(self.sieve, familiar, question.trials)
-        with self._runner(question.trials if candidates is None else len(candidates), history_path, dask) as runner:
+        first = self._listed or self.space.with_recorded_layout(self.recorded)
+        admitted = list(distinct(map(self.sieve.admit, first)))
+        candidates: list[Candidate] | None = admitted
+        if not self._listed:
+            candidates = None if question.optimiser else enumerate_within(self.sieve, admitted, question.trials)
+        expected = question.trials if candidates is None else min(question.trials, len(candidates))
+        with self._history(history_path) as (earlier, record), progress("Evaluating plans", expected) as advance:
+            runner = Runner(self.subject, question.trials, self._stop_at_s, earlier, record, advance, dask)
             if candidates is None:
-                optimiser = self._optimise(runner, familiar)
+                optimiser = self._optimise(runner, admitted)
             elif question.prune_slower:
                 run_unless_slower(candidates, lambda wave: _succeeding(runner, wave), self.sieve)
             else:
@@ -90,40 +91,26 @@ class Planner:
             pruned=dict(counts.most_common()),
             exact=complete and not counts[rules.SLOWER],
             optimiser=optimiser,
-            stopped_by=None
-            if complete
-            else "trial limit"
-            if not runner.left
-            else "time limit"
-            if runner.out_of_time
-            else None,
+            stopped_by=None if complete else runner.limit_reached,
         )
 
     @contextlib.contextmanager
-    def _runner(self, expected: int, path: Path | None, dask: str | None) -> Iterator[Runner]:
-        subject, limit = self.subject, self.question.trials
-        with contextlib.ExitStack() as stack:
-            advance = stack.enter_context(progress("Evaluating plans", min(expected, limit)))
-            if not path:
-                yield Runner(subject, limit, self._stop_at_s, {}, lambda *_: None, advance, dask)
-                return
-            inputs = history.fingerprint(
-                subject.trace, subject.catalog, subject.cluster, subject.uneven_batches, fitted_constants()
-            )
-            earlier = history.read_history(path, subject.catalog, inputs)
-            names = [
-                *self.space.dimensions,
-                *itertools.chain(*self._listed),
-                "global_batch",
-                "vpp",
-                "recompute",
-                "recompute_layers",
-            ]
-            record = stack.enter_context(history.appending(path, inputs, names, earlier))
-            yield Runner(subject, limit, self._stop_at_s, earlier, record, advance, dask)
+    def _history(self, path: Path | None) -> Iterator[tuple[dict[Key, Trial], history.Record]]:
+        if not path:
+            yield {}, lambda candidate, trial: None
+            return
+        subject = self.subject
+        # The models' own time for the recorded run changes with almost any change to them.
+        unfitted = f"{subject.timer.predict(self.recorded.candidate).unfitted_step_s or 0:.6g}"
+        models = (fitted_constants(), unfitted, subject.uneven_batches)
+        inputs = history.fingerprint(subject.trace, subject.catalog, subject.cluster, models)
+        earlier = history.read_history(path, subject.catalog, inputs)
+        names = [*self.space.dimensions, *itertools.chain(*self._listed), *_SETTLED_BY_SIEVE]
+        with history.appending(path, inputs, names, earlier) as record:
+            yield earlier, record
 
     def _optimise(self, runner: Runner, familiar: list[Candidate]) -> str | None:
-        self.sieve.forget()  # What a walk that was cut short has pruned is no more than a corner of the space.
+        self.sieve.forget()  # A walk that was cut short has seen only a corner of the space.
         runner.run_all(familiar[: runner.left // 10])
         start = {
             name: value if (value := self.recorded.values.get(name)) in values else values[0]

@@ -1,5 +1,6 @@
 """What a reader must know beside a plan's figures, and what to say when there is no plan."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -14,8 +15,9 @@ from commtrace.planning.tariff import Tariff
 from commtrace.replay.constants import fitted_constants
 from commtrace.replay.roofline import is_measured
 from commtrace.runtime.errors import InputError
-from commtrace.runtime.units import format_duration, format_percent, format_usd
+from commtrace.runtime.units import format_bytes, format_duration, format_percent, format_usd
 
+_MUCH_UNEXPLAINED = 0.15
 _NEEDS = {
     "first-step": "the start-up time; add --assume startup_s=SECONDS",
     "cost": "a price; add --price GPU=USD",
@@ -30,27 +32,60 @@ def counts_by_rule(pruned: Iterable[Pruned]) -> Counter[str]:
     return counts
 
 
-def caveats_of(plan: Plan, goal: Goal, recorded: Recorded) -> list[str]:
-    settings, lines = plan.settings, []
-    changes, types = recorded.changes(settings), fleet_of(settings["gpu"]).types
-    if plan.memory_bytes is None and (share := memory_per_copy(settings, recorded)) < 1:
-        lines.append(f"It has {format_percent(share)} of the recorded memory per model copy, and may not fit.")
-    elif plan.memory_bytes is None and changes.keys() & set(LAYOUT):
-        lines.append("Whether its layout fits in memory is unchecked.")
-    if "gpu" in changes:
-        gpus = (recorded.catalog.gpus[name] for name in dict.fromkeys((recorded.gpu.name, *types)))
-        unmeasured = [gpu.name for gpu in gpus if not is_measured(gpu, fitted_constants())]
-        lines += [
-            f"No measured training run backs the model of {name}; its speed is from its sheet." for name in unmeasured
-        ]
-    if len(types) > 1:
-        lines.append("No measured run backs a mix of GPU types, and they must share one network.")
-    if "global_batch" in changes or (not recorded.facts.global_batch and "gpus" in changes):
-        lines.append("Its global batch is not the recorded one, which changes the training itself.")
-    if goal.deadline_s and not goal.implied and plan.time_high_s > goal.deadline_s:
-        lines.append("At the slow end of its range it misses the deadline.")
-    if goal.budget_usd and plan.usd and plan.usd * plan.time_high_s / plan.time_s > goal.budget_usd:
-        lines.append("At the slow end of its range it overruns the budget.")
+def caveats_of(plan: Plan, goal: Goal, recorded: Recorded, baseline: Plan, unexplained_share: float) -> list[str]:
+    """`unexplained_share` is of the recorded step."""
+    changes = recorded.changes(plan.settings).keys() - {"dp"}
+    batch_changed = "global_batch" in changes or (not recorded.facts.global_batch and "gpus" in changes)
+    slow = plan.time_high_s / plan.time_s
+    doubts = {
+        "The input has no step time, so these figures are the models' alone.": not recorded.facts.step_s,
+        f"The models cannot explain {format_percent(unexplained_share)} of the recorded step, so how that time "
+        "carries over is a guess. Find its cause before you rent.": changes and unexplained_share > _MUCH_UNEXPLAINED,
+        "Its global batch is not the recorded one, which changes the training itself.": batch_changed,
+        f"{recorded.gpu.name} has no price, so it could not compete; add --price {recorded.gpu.name}=USD.": (
+            plan.usd and not baseline.usd
+        ),
+        "At the slow end of its range it misses the deadline.": (
+            not goal.implied and plan.time_high_s > (goal.deadline_s or math.inf)
+        ),
+        "At the slow end of its range it overruns the budget.": (plan.usd or 0) * slow > (goal.budget_usd or math.inf),
+    }
+    hardware = _gpu_caveats(plan, recorded) if "gpu" in changes else []
+    return [*_memory_caveats(plan, recorded, baseline), *hardware, *(text for text, holds in doubts.items() if holds)]
+
+
+def _memory_caveats(plan: Plan, recorded: Recorded, baseline: Plan) -> list[str]:
+    if (baseline.memory_bytes or 0) > recorded.gpu.memory_bytes:
+        needed = format_bytes(baseline.memory_bytes)
+        return [f"The memory model gives the recorded run {needed} per GPU, more than it had, so it is off here."]
+    if plan.memory_bytes is None and (share := memory_per_copy(plan.settings, recorded)) < 1:
+        return [f"It has {format_percent(share)} of the recorded memory per model copy, and may not fit."]
+    if plan.memory_bytes is None and recorded.changes(plan.settings).keys() & set(LAYOUT):
+        return ["Whether its layout fits in memory is unchecked."]
+    return []
+
+
+def _gpu_caveats(plan: Plan, recorded: Recorded) -> list[str]:
+    types = fleet_of(plan.settings["gpu"]).types
+    gpus = (recorded.catalog.gpus[name] for name in dict.fromkeys((recorded.gpu.name, *types)))
+    lines = [
+        f"No measured training run backs the model of {gpu.name}; its speed is from its sheet."
+        for gpu in gpus
+        if not is_measured(gpu, fitted_constants())
+    ]
+    return lines + ["No measured run backs a mix of GPU types, and they must share one network."] * (len(types) > 1)
+
+
+def warnings_of(pruned: Sequence[Pruned]) -> list[str]:
+    """Where the space is narrower than the user may think."""
+    refusals = [entry.reason for entry in pruned if entry.rule == rules.REFUSED]
+    unchecked = counts_by_rule(pruned)[rules.UNCHECKED_MEMORY]
+    lines = [f"Some candidates ({len(refusals):,}) have no prediction, as in: {reason}." for reason in refusals[:1]]
+    if unchecked:
+        lines.append(
+            f"Candidates with less memory per model copy than the recorded run ({unchecked:,}) were left out, since "
+            "their fit cannot be checked; list them with --gpu and --gpus to have them all the same."
+        )
     return lines
 
 
@@ -69,7 +104,9 @@ def assumptions_of(plans: Sequence[Plan], recorded: Recorded, tariff: Tariff, he
         f"{format_percent(question.comm_power)} of the way from idle to that while communicating, and idle otherwise."
     )
     if recorded.job:
-        lines.append(f"Memory is estimated, and {format_percent(headroom)} of what is usable is kept free.")
+        lines.append(
+            f"Memory is estimated. A plan leaves {format_percent(headroom)} of it free, or what the recorded run left."
+        )
     else:
         flags = " ".join(
             f"--assume {name}=..." for name in recorded.facts.lacks("layers", "hidden", "seq", "global_batch")
@@ -125,7 +162,7 @@ def nothing_feasible(goal: Goal, plans: Sequence[Plan], pruned: Sequence[Pruned]
         pruned,
         key=lambda one: (
             one.rule != rules.REFUSED,
-            one.excess or float("inf"),
+            one.excess or math.inf,
             one.rule == rules.DUPLICATE,
             -len(one.settings),
         ),

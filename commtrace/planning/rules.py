@@ -10,11 +10,12 @@ from commtrace.planning.space import Space
 
 DIVISIBILITY, FRAMEWORK, HARDWARE = "divisibility", "framework limit", "hardware"
 DUPLICATE, PATTERN, MEMORY, UNCHECKED_MEMORY = "duplicate", "your pattern", "memory", "unchecked memory"
-SLOWER, REFUSED = "slower by history", "not predictable"
+POINTLESS, SLOWER, REFUSED = "pointless interleaving", "slower by history", "not predictable"
 
 _SIZES = ("gpus", "tp", "cp", "pp")
 _BATCH = (*_SIZES, "global_batch", "micro_batch")
 _WITHOUT_BF16 = ("volta",)
+_NEGLIGIBLE_BUBBLE = 0.03  # Well inside the error of a new layout.
 
 
 class Rule(NamedTuple):
@@ -43,6 +44,8 @@ def grid_rules(recorded: Recorded, space: Space, framework_limits: bool) -> list
     ]
     if "tp" not in space.chosen:
         rules.append(Rule(HARDWARE, ("tp", "gpu", "gpus_per_node"), lambda values: _tp_in_node(values, recorded)))
+    if "vpp" in space.dimensions.keys() - space.chosen:
+        rules.append(Rule(POINTLESS, (*_BATCH, "vpp", "layers"), lambda values: _worth_interleaving(values, recorded)))
     if not (framework_limits and recorded.job):
         return rules
     limits = [
@@ -153,6 +156,16 @@ def _interleaves(values: Candidate) -> str | None:
     if values["pp"] == 2:
         return "interleaving needs more than 2 stages"
     return _divides("with interleaving, pp", values["pp"], "the number of micro-batches", _micro_batches(values))
+
+
+def _worth_interleaving(values: Candidate, recorded: Recorded) -> str | None:
+    pp, vpp = values["pp"], values["vpp"]
+    if 1 in (pp, vpp) or (pp, vpp) == (recorded.values["pp"], recorded.values["vpp"]):
+        return None
+    if values["layers"] < 2 * pp * vpp:
+        return "a chunk would hold a single layer"
+    small = (pp - 1) / (_micro_batches(values) * (vpp - 1)) < _NEGLIGIBLE_BUBBLE
+    return f"with fewer chunks the bubble is already under {_NEGLIGIBLE_BUBBLE:.0%}" if small else None
 
 
 def _zero_suits_pipeline(values: Candidate) -> str | None:

@@ -80,6 +80,10 @@ class Runner:
     def out_of_time(self) -> bool:
         return bool(self.done) and time.monotonic() >= self.stop_at_s
 
+    @property
+    def limit_reached(self) -> str | None:
+        return "trial limit" if not self.left else "time limit" if self.out_of_time else None
+
     def run_one(self, candidate: Candidate) -> Trial:
         if (key := key_of(candidate)) not in self.done:
             self._keep(candidate, self.earlier.get(key) or self.subject.timer.trial(candidate))

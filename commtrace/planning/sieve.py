@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from commtrace.planning import rules
-from commtrace.planning.candidate import Candidate, Key, key_of
+from commtrace.planning.candidate import Candidate, Key, dp_of, key_of
 from commtrace.planning.fitting import Fitter, memory_per_copy
 from commtrace.planning.patterns import pattern_of
 from commtrace.planning.question import Question
@@ -49,7 +49,8 @@ class Sieve:
             *(rule for rule in patterns if rule not in self._late),
             *([] if listed else rules.grid_rules(recorded, space, question.framework_limits)),
         ]
-        self._keeps_memory = not listed and not space.chosen & {"gpu", "gpus"}
+        # Hardware that the user names is not pruned for a fit that cannot be checked, only marked.
+        self._named = {name: recorded.values[name] for name in ("gpu", "gpus") if listed or name in space.chosen}
 
     @property
     def pruned(self) -> list[Pruned]:
@@ -107,6 +108,8 @@ class Sieve:
             candidate = {**candidate, "global_batch": values["global_batch"]}
         if values["pp"] == 1 and values["vpp"] > 1:
             candidate = {**candidate, "vpp": 1}
+        if "zero" in candidate and "zero" not in self._space.chosen and dp_of(values) * values["cp"] == 1:
+            candidate = {**candidate, "zero": self._base.get("zero", values["zero"])}  # There is nothing to shard over.
         settled = self._fitted(candidate) if self._recorded.job else self._unchecked(candidate, values)
         return None if settled is None or self._objects(self._late, settled) else settled
 
@@ -122,8 +125,8 @@ class Sieve:
         self.prune(fit.candidate, rules.MEMORY, reason, excess=fit.needed_bytes / fit.limit_bytes)
         return None
 
-    def _unchecked(self, candidate: Candidate, values: Candidate) -> Candidate | None:
-        if self._keeps_memory and (share := memory_per_copy(values, self._recorded)) < 1:
+    def _unchecked(self, candidate: Candidate, values: dict[str, Any]) -> Candidate | None:
+        if len(self._named) < 2 and (share := memory_per_copy(values | self._named, self._recorded)) < 1:
             reason = f"has {format_percent(share)} of the recorded memory per model copy, and the fit cannot be checked"
             self.prune(candidate, rules.UNCHECKED_MEMORY, reason, excess=1 / share)
             return None

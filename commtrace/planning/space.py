@@ -42,6 +42,8 @@ class Space:
             for name, values in self.dimensions.items()
             if name not in free and (name in held or name not in LAYOUT)
         }
+        if fixed.get("recompute") == "full" and "recompute_layers" in recorded.layout:
+            fixed.setdefault("recompute_layers", recorded.layout["recompute_layers"])
         if all(fixed.get(name, value) == value for name, value in recorded.layout.items()):
             for hardware in itertools.product(*(self.dimensions[name] for name in free)):
                 yield dict(zip(free, hardware, strict=True)) | fixed
@@ -88,9 +90,11 @@ def _automatic_counts(question: Question, recorded: Recorded, speed_up: float) -
     if question.mode == "scale":
         return gpu_counts(recorded, gpus, min(_MAX_GPUS, gpus * _SCALE_REACH) if gpus < _MAX_GPUS else gpus)
     aim = min(gpus * speed_up, _MAX_GPUS)
-    # A budget buys speed until the batch no longer divides. A newer GPU needs far fewer than the recorded type.
-    reach = _GRID_REACH**2 if question.budget and not question.deadline else _GRID_REACH
-    low, high = aim / (2 * _GRID_REACH), aim * reach
+    low, high = aim / _GRID_REACH, aim * _GRID_REACH
+    if question.deadline:
+        low /= 2  # Of the newest GPUs, far fewer meet it.
+    elif question.budget:
+        high *= _GRID_REACH  # A budget buys speed until the batch no longer divides.
     # The batch may not stretch to the aim, or the model not shrink to it, so the nearest that works stays in reach.
     most = recorded.facts.global_batch and recorded.facts.global_batch * gpus // recorded.complete({})["dp"]
     return gpu_counts(recorded, min(low, (most or low) / 2), max(high, gpus))

@@ -17,7 +17,7 @@ from commtrace.runtime.units import (
     format_usd,
 )
 
-_MAX_ROWS = 12
+_MAX_ROWS = 8
 
 
 def show_answer(answer: Answer) -> None:
@@ -45,20 +45,15 @@ def _fields(answer: Answer) -> list[tuple[str, str]]:
         time += f" (likely {format_duration(best.time_low_s)} to {format_duration(best.time_high_s)})"
         cost += f" (likely {format_usd(best.usd * low)} to {format_usd(best.usd * high)})" if best.usd else ""
     evictions = f", with about {format_number(best.evictions)} evictions" if best.evictions else ""
-    fit = "unchecked" + (", but it has no less per model copy than the recorded run" if not answer.caveats else "")
+    others = f"{answer.ties:,} other plans are" if answer.ties > 1 else "1 other plan is"
     return [
         ("layout", layout_of(best, baseline)),
         ("time", f"{time}, at {format_seconds(best.step_s)} a step{evictions}"),
         ("cost", cost),
         ("recorded", _against(best, baseline)),
-        ("memory", f"about {format_bytes(best.memory_bytes)} per GPU" if best.memory_bytes else fit),
+        ("memory", f"about {format_bytes(best.memory_bytes)} per GPU" if best.memory_bytes else "unchecked"),
         ("network", _network(answer)),
-        (
-            "tie",
-            f"{answer.ties:,} other plans are within its error"
-            if answer.ties > 1
-            else "1 other plan is within its error" * answer.ties,
-        ),
+        ("tie", f"{others} within its error" if answer.ties else ""),
         *(("caution", caveat) for caveat in answer.caveats),
     ]
 
@@ -99,7 +94,7 @@ def _plan_table(first: str, rows: Iterable[tuple[str, Plan]], baseline: Plan) ->
 def _show_alternatives(answer: Answer) -> None:
     named = [
         ("best", answer.best),
-        ("within limits even if slow", answer.safe),
+        ("safe even if slow", answer.safe),
         ("tied, least change", answer.least_change),
         *(("tied", plan) for plan in answer.tied[:3] if plan is not answer.least_change),
         *((PICK_NAMES[objective], plan) for objective, plan in answer.picks.items()),
@@ -107,6 +102,7 @@ def _show_alternatives(answer: Answer) -> None:
     ]
     print_heading("Alternatives")
     _plan_table("plan", ((name, plan) for name, plan in named if plan), answer.baseline)
+    print_text("mb is the micro-batch, z the ZeRO stage, and rc recomputation or the layers of a stage that do it.")
 
 
 def _thinned(plans: Sequence[Plan]) -> Sequence[Plan]:
