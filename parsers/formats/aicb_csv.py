@@ -18,6 +18,7 @@ from commtrace.trace.model import Input, Trace
 from commtrace.trace.operations import Op, Role, op_from_name
 from commtrace.trace.schema import Phase, Timing
 from commtrace.trace.vocabulary import facts_from_log
+from commtrace.training.layout import layout_of
 
 EPOCH_END = "epoch_end"
 ROLES = {f"{role}_group": role.value for role in Role} | {
@@ -106,14 +107,30 @@ def trace_of(rows: pl.DataFrame, assumed: Facts, has_set_up: bool, inferred: Map
         phase=pl.when(step == 0).then(pl.lit(Phase.STARTUP.value)).otherwise(pl.lit(Phase.TRAINING.value)),
         asynchronous=pl.col("timing") == Timing.ENQUEUE.value,
     )
+    facts = _facts(calls, groups)
+    named = groups.select("group", "size", "origin", name=pl.col("comm_group").replace(ROLES))
     return Trace.of(
-        _facts(calls, groups),
+        facts,
         events=events,
-        groups=groups.select("group", "size", "origin", name=pl.col("comm_group").replace(ROLES)),
+        groups=with_members(named, facts.overlay(assumed)) if (events["rank"] == 0).all() else named,
         steps=steps,
         ranks=events.select(pl.col("rank").unique().sort(), recorded=True),
         hints=_hints(events, groups),
     )
+
+
+def with_members(groups: pl.DataFrame, facts: Facts) -> pl.DataFrame:
+    """`groups` with rank 0's `ranks` in each, where the layout is known. The order is Megatron's."""
+    try:
+        layout = layout_of(facts)
+    except InputError:
+        return groups
+    if not facts.gpus or facts.gpus > MAX_RANKS:
+        return groups
+    axes = [(Role.DP, layout.expert_gradient_axis), *((role, layout.axis(role)) for role in Role)]
+    members = {(role.value, axis.size): list(axis.offsets) for role, axis in axes}
+    ranks = [members.get(key) for key in groups.select("name", "size").rows()]
+    return groups.with_columns(ranks=pl.Series(ranks, dtype=pl.List(pl.Int32)))
 
 
 def _collectives(rows: pl.DataFrame) -> pl.DataFrame:

@@ -5,6 +5,7 @@ import re
 import polars as pl
 
 from commtrace.parsers.contract import FileFormat, ReadOptions
+from commtrace.parsers.formats.aicb_csv import with_members
 from commtrace.parsers.lines import line_blocks
 from commtrace.parsers.merge import concatenate
 from commtrace.parsers.sources import Source
@@ -59,7 +60,7 @@ def _read(source: Source, options: ReadOptions) -> Trace:
     return Trace.of(
         facts,
         events=events.drop("role").with_columns(rank=0, step=1, stream=0),
-        groups=groups.drop("role"),
+        groups=with_members(groups.drop("role"), facts.overlay(options.assumed)),
         steps=pl.DataFrame({"step": [1]}),
         warnings=[cut] * (int(start["rows"]) != layers.height),
         hints=[_UNTIMED],

@@ -24,6 +24,7 @@ def per_step(parsed):
 @pytest.mark.parametrize("name", SAMPLES)
 def test_one_job_reads_the_same_in_all_three_formats(samples, name):
     parsed = api.parse(samples / name)
+    assert dict(parsed.trace.groups.select("name", "ranks").rows()) == {"tp": list(range(8)), "dp": [0, 8]}
     assert parsed.run["gpus"] == 16
     assert per_step(parsed) == {
         ("tp", 8, "all_reduce", 2**24): 16,
