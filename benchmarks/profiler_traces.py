@@ -1,6 +1,6 @@
 """Times the whole `commtrace` process on profiler traces, beside `json.load` of the same files in the same run.
 
-    python benchmarks/profiler_traces.py [--command analyze] [--repeats 200] [--ranks 256]
+    python benchmarks/profiler_traces.py [--command analyze] [--repeats 200] [--ranks 128]
 
 The inputs are the synthetic sample, repeated in time for one large file and across ranks for many small ones.
 """
@@ -85,7 +85,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--command", default="parse", choices=["parse", "analyze"])
     parser.add_argument("--repeats", type=int, default=200, help="copies of the sample in the long trace; 0 skips it")
-    parser.add_argument("--ranks", type=int, default=256, help="files of the wide job, an even number; 0 skips it")
+    parser.add_argument("--ranks", type=int, default=128, help="files of the wide job, an even number; 0 skips it")
     parser.add_argument("--runs", type=int, default=2, help="the best of this many runs counts")
     options = parser.parse_args()
     for write, count in ((write_long_trace, options.repeats), (write_wide_job, options.ranks)):

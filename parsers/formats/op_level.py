@@ -220,17 +220,17 @@ def _dependencies(rows: pl.DataFrame) -> pl.DataFrame:
         previous_work=pl.when(pl.col("kind") == Kind.COMPUTE).then(event).forward_fill().over("rank"),
         previous_closing=pl.when(closing).then(event).forward_fill().over("rank"),
         next_clip=pl.when(closing & _NAME.str.starts_with("optimizer")).then(event).backward_fill().over(step),
-        next_forward=pl.when(_NAME == _PASSES[0]).then(event).backward_fill().over(chunk),
-        last_backward=pl.when(_NAME == _PASSES[1]).then(event).forward_fill().over(chunk),
+        next_forward=pl.when(_NAME.eq(_PASSES[0])).then(event).backward_fill().over(chunk),
+        last_backward=pl.when(_NAME.eq(_PASSES[1])).then(event).forward_fill().over(chunk),
     )
     rules = (  # Of these rows, the event that waits and the one that it waits for.
         (_OP == Op.SEND, "event", "computed"),
         (_OP == Op.RECV, "event", "previous_work"),
         (_OP == Op.RECV, "computed", "event"),
-        (_NAME == _GATHER, "next_forward", "event"),
+        (_NAME.eq(_GATHER), "next_forward", "event"),
         (_ROLE == Role.DP, "event", "previous_closing"),
-        (_NAME == _SCATTER, "event", "last_backward"),
-        (_NAME == _SCATTER, "next_clip", "event"),
+        (_NAME.eq(_SCATTER), "event", "last_backward"),
+        (_NAME.eq(_SCATTER), "next_clip", "event"),
     )
     found = pl.concat(rows.filter(these).select("rank", event=waits, after=awaited) for these, waits, awaited in rules)
     return found.filter(pl.col("after") < event).with_columns(origin=pl.lit(Origin.DERIVED.value)).sort("rank", "event")

@@ -121,7 +121,7 @@ def test_the_layout_comes_from_the_table_and_the_yaml_beside_it(tmp_path):
 
 
 def test_other_tables_and_wrong_types_are_refused(tmp_path):
-    with pytest.raises(InputError, match="nothing recognised"):
+    with pytest.raises(InputError, match="no known format"):
         load(tmp_path, table_of(STEP).drop("optype"))
     with pytest.raises(InputError, match="cannot be read"):
         load(tmp_path, table_of(STEP).with_columns(duration=pl.lit("long")))

@@ -1,5 +1,6 @@
-"""A profiler trace's JSON, decoded a few megabytes at a time whatever its whitespace, key order or damage."""
+"""A profiler trace's JSON, decoded a block at a time whatever its whitespace, key order or damage."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from commtrace.runtime.errors import InputError
 
 Item = TypeVar("Item")
 
-BLOCK_BYTES = 2**20  # Small enough that a block and its objects stay in the processor's cache.
+BLOCK_BYTES = 2**18  # Small enough that a block and its objects stay in the processor's cache.
 _NEARBY_BYTES = 2**11
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
@@ -98,12 +99,11 @@ class Document:
     def batches(self) -> Iterator[list[Event]]:
         blocks = self.source.blocks(BLOCK_BYTES)
         rest = self._up_to_events(blocks)
-        for block in blocks:
-            rest += block
+        while more := self._more(rest, blocks):
+            rest += more
             if between := _before_last_event(rest):
                 yield self._events(memoryview(rest)[: between.start()])
                 rest = rest[between.end() :]
-            self._check_length(rest)
         if rest.lstrip().startswith(b"]"):
             self._outside += rest
         elif closing := _CLOSING.search(rest, max(rest.rfind(b'"ph"'), 0)):
@@ -120,21 +120,22 @@ class Document:
 
     def _up_to_events(self, blocks: Iterator[bytes]) -> bytes:
         text = b""
-        for block in blocks:
-            text += block
+        while more := self._more(text, blocks):
+            text += more
             if opening := _OPENING.search(text):
                 self._outside = text[: opening.start()]
                 return text[opening.end() :]
-            self._check_length(text)
         self._outside = text
         return b""
 
-    def _check_length(self, text: bytes) -> None:
-        if len(text) > MAX_LINE_BYTES:
+    def _more(self, held: bytes, blocks: Iterator[bytes]) -> bytes:
+        """A block, or as much again as is held, so that searching a long stretch over and over stays linear."""
+        if len(held) > MAX_LINE_BYTES:
             raise InputError(
                 f"{self.source.name}: more than {MAX_LINE_BYTES >> 20} MiB without a whole event; "
                 "the file is damaged, so export the trace again"
             )
+        return b"".join(itertools.islice(blocks, 1 + len(held) // BLOCK_BYTES))
 
     def _events(self, text: memoryview) -> list[Event]:
         try:

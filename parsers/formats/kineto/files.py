@@ -44,7 +44,7 @@ def _check_one_job(traces: Sequence[Trace]) -> None:
     if len(by_size) > 1:
         (size, one), (other_size, other), *_ = by_size.items()
         raise InputError(
-            f"{_name(one)} is of a job of {size} ranks and {_name(other)} of one of {other_size}; give one run at a time"
+            f"{_name(one)} is of a job of {size} ranks, {_name(other)} of {other_size}; give one run at a time"
         )
 
 

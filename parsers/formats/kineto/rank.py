@@ -19,6 +19,8 @@ from commtrace.trace.vocabulary import facts_from_log
 
 # The range that the profiler opens as it stops is far shorter than this share of a step.
 _STUB_SHARE = 0.1
+# A host that is held back by a full launch queue keeps the GPU's pace to within this factor.
+_OUTRUN = 1.05
 
 _NAME = pl.col("name").cast(pl.String)
 _IS_COMM = pl.col("kind") == Kind.COMM
@@ -42,8 +44,11 @@ def read_rank(source: Source, options: ReadOptions) -> Trace:
     else:
         work = _cpu_work(records, header, source)
     steps = _steps(records.marks)
+    events = _in_steps(work.events, steps)
+    if on_gpu and not steps.is_empty():
+        steps = _at_gpu_pace(steps, events)
     rank = pl.lit(header.distributed.rank, pl.Int32).alias("rank")
-    events = _in_steps(work.events, steps).with_columns(
+    events = events.with_columns(
         rank, pl.col("launch_ns", "start_ns") + header.base_ns, duration_ns=pl.col("end_ns") - pl.col("start_ns")
     )
     return Trace.of(
@@ -117,6 +122,21 @@ def _in_steps(events: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     position = steps["start_ns"].search_sorted(launch_ns, side="right").cast(pl.Int64) - 1
     inside = (position >= 0) & (launch_ns <= steps["start_ns"][-1] + steps["duration_ns"][-1])
     return events.with_columns(step=pl.when(inside).then(steps["step"].gather(position.clip(0))))
+
+
+def _at_gpu_pace(steps: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
+    """A host that runs ahead ends a step sooner than its kernels can; such a step lasts as long as they do."""
+    start, end = pl.col("start_ns"), pl.col("end_ns")
+    streams = (
+        events.filter(~_IS_COMM)
+        .group_by("step", "stream")
+        .agg(busy_ns=(end - start).sum(), span_ns=end.max() - start.min())
+    )
+    busiest = streams.sort("busy_ns", "span_ns").unique("step", keep="last")
+    outran = pl.col("busy_ns") > _OUTRUN * pl.col("duration_ns")
+    return steps.join(busiest, on="step", how="left", maintain_order="left").select(
+        "step", "start_ns", duration_ns=pl.when(outran).then("span_ns").otherwise("duration_ns")
+    )
 
 
 def _facts(header: Header, records: Records) -> Facts:

@@ -100,7 +100,7 @@ class _Table:
     def add(self, events: list[Event]) -> None:
         if not events:
             return
-        columns = {
+        columns: Columns = {
             "name": [event.name for event in events],
             "thread": [event.tid for event in events],
             "ts": _texts([event.ts for event in events]),

@@ -72,7 +72,7 @@ def _last_done(probes: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
 
 
 def _current_stream(probes: pl.DataFrame, events: pl.DataFrame, strategy: str = "backward") -> pl.DataFrame:
-    """`probes` with the `stream` of their thread's last (or next) launch, at `asked_ns`, of anything but a collective."""
+    """`probes` with the `stream` of their thread's last (or next) launch at `asked_ns`, collectives aside."""
     launches = (
         events.filter(~_IS_COMM).drop_nulls("launch_ns").select("thread", "stream", "launch_ns").sort("launch_ns")
     )
@@ -171,7 +171,7 @@ def _unseen_waits(events: pl.DataFrame, records: Records, stalls: pl.DataFrame) 
 
 
 def _waits_for_work(notes: pl.DataFrame) -> pl.DataFrame:
-    """The records of `Work.wait`. Before 2024 they have no name, and differ from a call's in holding no `nccl:` range."""
+    """The records of `Work.wait`. Before 2024 they have no name, but unlike a call's they hold no `nccl:` range."""
     calls = notes.filter(pl.col("place") == Place.ANNOTATION).select("thread", call_ns="start_ns")
     records = notes.filter(pl.col("place") == Place.RECORD).join_asof(
         calls, left_on="start_ns", right_on="call_ns", by="thread", strategy="forward", check_sortedness=False

@@ -213,3 +213,11 @@ def test_damage_gives_a_sound_trace_or_a_refusal(tmp_path, edits):
         assert trace.events.filter(rank=0).height >= 4
         assert trace.events["duration_ns"].min() >= 0
         assert not has_circle(trace)
+
+
+def test_a_step_that_the_host_ran_ahead_in_lasts_as_long_as_its_kernels(tmp_path):
+    rank = Rank()
+    for step, (start, end) in enumerate(((0, 20), (20, 230))):
+        rank.step(step, start, end)
+        rank.kernel("gemm", start + 1, 5 + 100 * step, 105 + 100 * step)
+    assert load(tmp_path, rank).steps["duration_ns"].to_list() == [100_000, 210_000]
