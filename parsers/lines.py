@@ -5,7 +5,6 @@ process that wrote it, or empty) and `text`. Pieces of a line that a progress ba
 """
 
 import codecs
-import os.path
 import re
 from collections.abc import Iterator
 
@@ -136,8 +135,10 @@ def _paste_margin(head: str) -> str | None:
     lines = [line for line in head.splitlines() if line.strip() and not line.lstrip().startswith("```")]
     quoted = [line for line in lines if line.lstrip(" ").startswith(">")]
     if len(quoted) >= _QUOTED_SHARE * len(lines) > 0:
-        margin = re.match("[ >]*>", os.path.commonprefix(quoted))
-        return f"^{margin[0]} ?" if margin else None
-    common = os.path.commonprefix(lines)
-    indent = common[: len(common) - len(common.lstrip(" \t"))]
+        return f"^{_shortest_start(quoted, '[ >]*>')} ?"
+    indent = _shortest_start(lines, "[ \t]*")
     return f"^{indent}" if len(indent.expandtabs()) >= _LEAST_INDENT else None
+
+
+def _shortest_start(lines: list[str], pattern: str) -> str:
+    return min((match[0] for line in lines if (match := re.match(pattern, line))), key=len, default="")[:80]

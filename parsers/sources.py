@@ -81,7 +81,7 @@ class Source:
             self.warn(f"{self.name} was left out: cannot read ({error.strerror or error}).")
 
     def read(self) -> bytes:
-        return b"".join(self.blocks())
+        return b"".join(self.blocks(max(BLOCK_BYTES, self.expected_bytes)))
 
     def warn(self, warning: str) -> None:
         if warning not in self.warnings:

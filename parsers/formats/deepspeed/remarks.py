@@ -8,6 +8,7 @@ from commtrace.parsers.formats.deepspeed.events import SHARDED
 from commtrace.parsers.formats.deepspeed.log import Log
 from commtrace.parsers.formats.deepspeed.records import Record
 from commtrace.parsers.formats.deepspeed.steps import Steps
+from commtrace.parsers.formats.deepspeed.summary import Summary
 from commtrace.parsers.formats.deepspeed.times import VERSIONS_WITH_TOTALS
 from commtrace.runtime.units import format_percent, format_seconds
 from commtrace.trace.facts import Facts
@@ -15,9 +16,14 @@ from commtrace.trace.model import Trace
 from commtrace.trace.operations import Op, Role
 from commtrace.trace.schema import Phase
 
+# Ranks never arrive exactly together, so less than this share of waiting is not worth a remark.
+_NOTABLE_WAITING = 0.1
+
 
 def warnings(log: Log, steps: Steps, trace: Trace, known: Facts) -> Iterator[str]:
     yield from _about_times(log)
+    if log.summary and not log.summary_holds_totals:
+        yield from _about_waiting(log.summary)
     if not trace.events.is_empty():
         yield from _about_groups(trace, known)
     if steps.marker == Record.CALL:
@@ -42,29 +48,23 @@ def _about_times(log: Log) -> Iterator[str]:
             f"If this is DeepSpeed {VERSIONS_WITH_TOTALS}, the summary adds up running totals and all its times are "
             "too long; the log does not give its version."
         )
-    if (
-        negative := (log.calls["time_ms"] < 0).sum()
-        + (log.summary.rows["total_ms"] < 0 if log.summary else pl.Series([False])).sum()
-    ):
-        yield f"{negative:,} negative times were left out."
+    negative = (log.calls["time_ms"] < 0).sum() + ((log.summary.rows["total_ms"] < 0).sum() if log.summary else 0)
+    if negative:
+        yield f"The log has negative times ({negative:,} of them), which were left out."
     if rolled := log.calls.drop_nulls("rolled_ms")["repeats"].sum():
         yield (
             f"The log is long: its first {log.calls['rolled_ms'].null_count():,} calls are kept one by one, and the "
             f"other {rolled:,} are counted by operation, size and time, without their order."
         )
-    if (
-        log.summary
-        and log.summary.waiting_ms
-        and log.summary.transfer_ms
-        and log.summary_holds_totals is not True
-        and not log.running_totals
-    ):
-        waiting_ms, transfer_ms = log.summary.waiting_ms, log.summary.transfer_ms
-        if waiting_ms > 0 < transfer_ms:
-            yield (
-                f"By DeepSpeed's straggler table, {format_percent(waiting_ms / (waiting_ms + transfer_ms))} of rank 0's "
-                f"time in training's calls ({format_seconds(waiting_ms / 1000)}) was waiting for other ranks."
-            )
+
+
+def _about_waiting(summary: Summary) -> Iterator[str]:
+    waiting_ms, transfer_ms = max(0, summary.waiting_ms or 0), summary.transfer_ms or 0
+    if transfer_ms > 0 and (share := waiting_ms / (waiting_ms + transfer_ms)) >= _NOTABLE_WAITING:
+        yield (
+            f"By DeepSpeed's straggler table, rank 0 spent {format_percent(share)} of its time in training's calls "
+            f"({format_seconds(waiting_ms / 1000)}) waiting for other ranks."
+        )
 
 
 def _about_groups(trace: Trace, known: Facts) -> Iterator[str]:
@@ -90,10 +90,10 @@ def hints(log: Log, trace: Trace, known: Facts) -> Iterator[str]:
     if log.calls.is_empty():
         yield 'For each call\'s own time and order, set "verbose": true in comms_logger, and "log_level": "info".'
     if trace.steps.is_empty() and known.step_s is None:
-        yield 'For step times, set "steps_per_print": 1 or "wall_clock_breakdown": true, or add --assume step_s=SECONDS.'
+        yield 'For step times, set "wall_clock_breakdown": true in the config, or add --assume step_s=SECONDS.'
     divided = any((size or 1) > 1 for size in (known.tp, known.pp, known.ep, known.cp))
     if divided and trace.events["caller"].count() == 0 and log.calls["members"].count() == 0:
         yield 'To tell the groups apart more surely, set "debug": true in comms_logger, which prints each caller.'
-    if known.backend is None and known.zero == 3:
+    if known.zero == 3 and not (known.backend or known.gpu) and known.precision in (None, "fp32"):
         yield "If this ran on CPUs, add --assume backend=gloo: ZeRO-3's all-gathers then log only the time to start."
     yield "The logger makes each call block and sees only rank 0; overlap and stragglers need a PyTorch profiler trace."

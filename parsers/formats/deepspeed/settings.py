@@ -33,7 +33,7 @@ _PATTERNS = (
     r"self\.mp_world_size=(?P<mp>[0-9]{1,9})",
     r"self\.sequence_parallel_size=(?P<sp>[0-9]{1,9})",
     r"Creating expert and data parallel groups with size (?P<ep>[0-9]{1,9})",
-    r"Creating deepspeed groups with model parallel size (?P<tp>[0-9]{1,9}),.* expert parallel size (?P<ep>[0-9]{1,9}),",
+    r"deepspeed groups with model parallel size (?P<tp>[0-9]{1,9}),.* expert parallel size (?P<ep>[0-9]{1,9}),",
     # finished initializing model - num_params = 291, num_elems = 6.74B; `zero.Init` counts tensors, then parameters
     r"finished initializing model - num_params = [0-9]+, num_elems = (?P<billions>[1-9][0-9]{0,4}\.[0-9]{2})B",
     r"Creating (?:torch\.(?P<dtype>\w+)|fp16) ZeRO stage (?P<stage>[0-3]) optimizer",
