@@ -1,8 +1,8 @@
 """Times the whole `commtrace` process on profiler traces, beside `json.load` of the same files in the same run.
 
-    python benchmarks/profiler_traces.py [--command analyze] [--repeats 200] [--ranks 128]
+    python benchmarks/profiler_traces.py [FILE...] [--command analyze] [--repeats 200] [--ranks 128]
 
-The inputs are the synthetic sample, repeated in time for one large file and across ranks for many small ones.
+By default the inputs are the synthetic sample, repeated in time for one large file and across ranks for many.
 """
 
 import argparse
@@ -81,25 +81,34 @@ def write_wide_job(folder: Path, ranks: int) -> None:
         (folder / f"rank{rank}.json").write_text(json.dumps(trace))
 
 
+def compare(files: list[Path], command: str, runs: int) -> None:
+    baseline = timed(sys.executable, "-c", JSON_LOAD, *files, runs=runs)
+    ours = timed(sys.executable, "-m", "commtrace", command, *files, "--json", runs=runs)
+    print(f"{len(files):,} file(s), {sum(path.stat().st_size for path in files) / 1e6:,.0f} MB")
+    for name, timing in (("json.load", baseline), (f"commtrace {command}", ours)):
+        print(f"  {name:18} {timing.wall_s:6.2f} s wall {timing.cpu_s:6.2f} s CPU {timing.peak_mb:6.0f} MB")
+    print(f"  {'ratio':18} {ours.wall_s / baseline.wall_s:6.2f}   wall {ours.cpu_s / baseline.cpu_s:6.2f}   CPU")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument(
+        "files", nargs="*", type=Path, help="uncompressed traces to time in place of the synthetic ones"
+    )
     parser.add_argument("--command", default="parse", choices=["parse", "analyze"])
     parser.add_argument("--repeats", type=int, default=200, help="copies of the sample in the long trace; 0 skips it")
     parser.add_argument("--ranks", type=int, default=128, help="files of the wide job, an even number; 0 skips it")
     parser.add_argument("--runs", type=int, default=2, help="the best of this many runs counts")
     options = parser.parse_args()
+    if options.files:
+        compare(options.files, options.command, options.runs)
+        return
     for write, count in ((write_long_trace, options.repeats), (write_wide_job, options.ranks)):
         if not count:
             continue
         with tempfile.TemporaryDirectory() as scratch:
             write(Path(scratch), count)
-            files = sorted(Path(scratch).iterdir())
-            baseline = timed(sys.executable, "-c", JSON_LOAD, *files, runs=options.runs)
-            ours = timed(sys.executable, "-m", "commtrace", options.command, scratch, "--json", runs=options.runs)
-            print(f"{len(files):,} file(s), {sum(path.stat().st_size for path in files) / 1e6:,.0f} MB")
-        for name, timing in (("json.load", baseline), (f"commtrace {options.command}", ours)):
-            print(f"  {name:18} {timing.wall_s:6.2f} s wall {timing.cpu_s:6.2f} s CPU {timing.peak_mb:6.0f} MB")
-        print(f"  {'ratio':18} {ours.wall_s / baseline.wall_s:6.2f}   wall {ours.cpu_s / baseline.cpu_s:6.2f}   CPU")
+            compare(sorted(Path(scratch).iterdir()), options.command, options.runs)
 
 
 if __name__ == "__main__":
