@@ -30,7 +30,8 @@ def plan(
     `history` is a CSV of trials to write and resume from. `save_space` is a file for `search_bench`.
     Raises InputError, naming the nearest miss, if no plan is feasible.
     """
-    question, known = question_of(options, Path(file) if file else None), hardware(catalog)
+    known = hardware(catalog)
+    question = question_of(options, Path(file) if file else None, known)
     trace = load(inputs, assume=assume, catalog=known, dask=dask)
     on_offer = read_cluster_file(Path(cluster)) if cluster else ClusterFile()
     planner = Planner(Subject(trace, known, on_offer, question.uneven_batches), question)

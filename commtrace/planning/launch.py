@@ -68,6 +68,7 @@ def _megatron(values: Candidate, on_deepspeed: bool) -> list[str]:
         }
         arguments += ["--use-distributed-optimizer"] * bool(values.get("zero"))
         arguments += [flag for name, flag in _CORE_SWITCHES.items() if values.get(name) and not idle.get(name)]
+    arguments += ["--fp8-format hybrid"] * (values.get("precision") == "fp8")
     return arguments + _recomputation(values)
 
 

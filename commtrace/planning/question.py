@@ -6,7 +6,9 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
+from commtrace.hardware.catalog import Catalog
 from commtrace.planning.candidate import Across
+from commtrace.planning.choices import dimension_name, is_auto, values_of
 from commtrace.runtime.errors import InputError, UsageError, unknown_name
 from commtrace.runtime.files import read_toml
 from commtrace.runtime.units import parse_count, parse_duration_s, parse_fraction
@@ -75,9 +77,9 @@ _CHOICES = {"mode": Mode, "objective": Objective, "pricing": Pricing, "mix": Acr
 _SHARES = ("headroom", "comm_power")
 
 
-def question_of(options: Mapping[str, Any], file: Path | None = None) -> Question:
+def question_of(options: Mapping[str, Any], file: Path | None, catalog: Catalog) -> Question:
     """`options` go over the plan file's, dimension by dimension. A None is an option that was not given."""
-    stored = _read_file(file) if file else {}
+    stored = _read_file(file, catalog) if file else {}
     given = _typed(options)
     if given.keys() & {"steps", "tokens"}:
         stored = {name: value for name, value in stored.items() if name not in ("steps", "tokens")}
@@ -92,12 +94,16 @@ def question_of(options: Mapping[str, Any], file: Path | None = None) -> Questio
     return question
 
 
-def _read_file(path: Path) -> dict[str, Any]:
+def _read_file(path: Path, catalog: Catalog) -> dict[str, Any]:
     document = read_toml(path)
     if document.pop("version", FORMAT_VERSION) != FORMAT_VERSION:
         raise InputError(f"{path}: this release reads plan files of version {FORMAT_VERSION}; upgrade commtrace")
     try:
         options = _typed(document)
+        for spelling, choice in options.get("space", {}).items():  # Read here too, so that an error names the file.
+            name = dimension_name(spelling)
+            if not is_auto(choice):
+                values_of(name, choice, catalog)
     except UsageError as error:
         raise InputError(f"{path}: {error}") from error
     return options | ({"shortlist": str(path.parent / options["shortlist"])} if "shortlist" in options else {})

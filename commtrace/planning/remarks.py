@@ -14,6 +14,7 @@ from commtrace.planning.sieve import Pruned
 from commtrace.planning.tariff import Tariff
 from commtrace.replay.constants import fitted_constants
 from commtrace.replay.roofline import is_measured
+from commtrace.replay.what_if import MODEL_FACTS
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import format_bytes, format_duration, format_percent, format_usd
 
@@ -35,13 +36,15 @@ def counts_by_rule(pruned: Iterable[Pruned]) -> Counter[str]:
 def caveats_of(plan: Plan, goal: Goal, recorded: Recorded, baseline: Plan, unexplained_share: float) -> list[str]:
     """`unexplained_share` is of the recorded step."""
     changes = recorded.changes(plan.settings).keys() - {"dp"}
-    batch_changed = "global_batch" in changes or (not recorded.facts.global_batch and "gpus" in changes)
+    if "gpus" in changes and not recorded.facts.global_batch:
+        changes.add("global_batch")
+    retrained = [name for name in ("global_batch", "precision", "seq", *MODEL_FACTS) if name in changes]
     slow = plan.time_high_s / plan.time_s
     doubts = {
         "The input has no step time, so these figures are the models' alone.": not recorded.facts.step_s,
         f"The models cannot explain {format_percent(unexplained_share)} of the recorded step, so how that time "
         "carries over is a guess. Find its cause before you rent.": changes and unexplained_share > _MUCH_UNEXPLAINED,
-        "Its global batch is not the recorded one, which changes the training itself.": batch_changed,
+        f"It changes {' and '.join(retrained)}, and so the training itself.": retrained,
         f"{recorded.gpu.name} has no price, so it could not compete; add --price {recorded.gpu.name}=USD.": (
             plan.usd and not baseline.usd
         ),
@@ -73,7 +76,9 @@ def _gpu_caveats(plan: Plan, recorded: Recorded) -> list[str]:
         for gpu in gpus
         if not is_measured(gpu, fitted_constants())
     ]
-    return lines + ["No measured run backs a mix of GPU types, and they must share one network."] * (len(types) > 1)
+    return lines + ["No measured run backs a mix of GPU types, and the launch settings do not place them."] * (
+        len(types) > 1
+    )
 
 
 def warnings_of(pruned: Sequence[Pruned]) -> list[str]:

@@ -20,7 +20,7 @@ from commtrace.trace.vocabulary import fact_value
 _FIRST = ("gpus", "global_batch", "tp", "cp", "pp", "ep", "micro_batch", "vpp", "zero")
 _LAST = ("gpu", "recompute", "recompute_layers", "fabric", "node_gbps", "oversubscription", "nodes_per_rack", SCHEDULER)
 _GRID_REACH = 4  # The GPU count goes this many times below and above the one that the question points to.
-_SCALE_REACH = 64
+_SCALE_REACH = 16
 _MAX_GPUS = 131_072
 
 

@@ -46,8 +46,10 @@ class Timer:
         return _across_stages(replay, prediction, fleet) if fleet.across else _trial_of([prediction], [1.0])
 
     def predict(self, candidate: Candidate) -> Prediction:
-        """For its assumptions and warnings. Across replicas, the first type stands for all."""
-        return self._replayer.prediction_of(self._replay(candidate))
+        """For its assumptions and warnings. Across replicas, the type with the slowest network stands for all."""
+        fleet = fleet_of(candidate["gpu"])
+        gpu = self._slowest_node(fleet) if fleet.across == "replicas" else candidate["gpu"]
+        return self._replayer.prediction_of(self._replay({**candidate, "gpu": gpu}))
 
     def _replay(self, candidate: Candidate, **more: Any) -> Replay:
         fleet, run = fleet_of(candidate["gpu"]), _engine(candidate.get(SCHEDULER, schedulers.DEFAULT))
@@ -77,12 +79,18 @@ class Timer:
 
         batch, shares = values.get("global_batch"), len(fleet.shares)
         even = [predict(gpu, batch) for gpu in fleet.shares]
-        if not (self._uneven_batches and batch):
-            return _trial_of(even, [1 / shares] * shares)
-        unit = dp_of(values) * values.get("micro_batch", 1)
+        trial = _trial_of(even, [1 / shares] * shares)
+        # An interleaved pipeline takes its micro-batches in rounds of pp.
+        unit = dp_of(values) * values.get("micro_batch", 1) * (values["pp"] if values["vpp"] > 1 else 1)
+        if not (self._uneven_batches and batch) or batch % unit:
+            return trial
         counts = split_by_capacity(shares * batch // unit, [prediction.step_s for prediction in even])
         uneven = [predict(gpu, count * unit) for gpu, count in zip(fleet.shares, counts, strict=True)]
-        return _trial_of(uneven, [count / sum(counts) for count in counts])
+        split = _trial_of(uneven, [count / sum(counts) for count in counts])
+        # Only the even split has passed the memory check.
+        return (
+            split if split.step_s < trial.step_s and (split.memory_bytes or 0) <= (trial.memory_bytes or 0) else trial
+        )
 
 
 def split_by_capacity(units: int, paces: Sequence[float]) -> list[int]:
@@ -99,10 +107,11 @@ def _engine(scheduler: str) -> Engine:
 
 def _trial_of(shares: Sequence[Prediction], work: Sequence[float]) -> Trial:
     needs = [share.memory.needed_bytes for share in shares if share.memory]
+    step_s = max(share.step_s for share in shares)
     return Trial(
-        step_s=max(share.step_s for share in shares),
-        step_low_s=max(share.step_low_s for share in shares),
-        step_high_s=max(share.step_high_s for share in shares),
+        step_s=step_s,
+        step_low_s=step_s * min(share.step_low_s / share.step_s for share in shares),
+        step_high_s=step_s * max(share.step_high_s / share.step_s for share in shares),
         stall_s=shares[0].stall_s,
         compute_s=tuple(share.compute_s for share in shares),
         comm_s=tuple(share.exposed_comm_s for share in shares),

@@ -1,12 +1,18 @@
 """Plans in words, for the terminal and for reports."""
 
+import itertools
+from typing import Any
+
 from commtrace.planning.answer import Answer, Effort
 from commtrace.planning.bill import Plan
-from commtrace.planning.candidate import LAYOUT
+from commtrace.planning.candidate import LAYOUT, SEPARATORS, fleet_of, label_of
 from commtrace.planning.question import Objective
 from commtrace.runtime.units import format_count, format_duration, format_usd
-from commtrace.trace.facts import spell
+from commtrace.trace.facts import describe
 
+LEGEND = "mb: micro-batch, gb: global batch, z: ZeRO stage, rc: recomputation, or its layers in each stage"
+_SIZES = ("tp", "cp", "pp", "vpp", "ep", "dp")
+_RECOMPUTE = {"selective": "sel", "full": "full"}
 PICK_NAMES: dict[Objective, str] = {
     "time": "fastest",
     "first-step": "fastest to first step",
@@ -28,30 +34,41 @@ def goal_text(answer: Answer) -> str:
 
 
 def hardware_of(plan: Plan) -> str:
-    return f"{plan.settings['gpus']} x {plan.settings['gpu']}"
+    fleet, gpus = fleet_of(plan.settings["gpu"]), plan.settings["gpus"]
+    shares = sorted(fleet.shares, key=fleet.shares.index) if fleet.across == "replicas" else fleet.shares
+    runs = (f"{gpus // len(shares) * len(list(run))} x {gpu}" for gpu, run in itertools.groupby(shares))
+    return f" {SEPARATORS[fleet.across or 'stages']} ".join(runs)
 
 
-def layout_of(plan: Plan, baseline: Plan, brief: bool = False) -> str:
-    """Sizes of 1 go without saying, as does whatever is no part of a layout and stays as recorded."""
-    values = plan.settings
-    sizes = [
-        f"{name}{values[name]}" for name in ("tp", "cp", "pp", "vpp", "ep", "dp") if values[name] > 1 or name == "dp"
-    ]
-    layers = f" {values['recompute_layers']} layers a stage" if "recompute_layers" in values else ""
-    recompute = values.get("recompute", "none")
-    if brief:
-        own = [f"mb{values['micro_batch']}"] if "micro_batch" in values else []
-        own += [f"z{values['zero']}"] if values.get("zero") else []
-        own += [f"rc:{values.get('recompute_layers') or recompute[:4].removesuffix('e')}"] * (recompute != "none")
-    else:
-        own = [f"{name}={values[name]}" for name in ("micro_batch", "zero") if name in values]
-        own += [f"recompute={recompute}{layers}"] * ("recompute" in values)
-    others = [
-        f"{name}={spell(value)}"
-        for name, value in values.items()
-        if name not in ("gpu", "gpus", "dp", *LAYOUT) and value != baseline.settings.get(name)
-    ]
-    return " ".join(sizes + own + others) if brief else ", ".join([" ".join(sizes), *own, *others])
+def layout_of(plan: Plan, baseline: Plan) -> str:
+    """In the words of the what-if flags."""
+    shown = {name: plan.settings[name] for name in LAYOUT if name in plan.settings and name not in _SIZES}
+    return f"{_sizes(plan)}, {describe(shown | _beyond_layout(plan, baseline))}".removesuffix(", ")
+
+
+def brief_layout_of(plan: Plan, baseline: Plan) -> str:
+    """For a table's cell; LEGEND explains it."""
+    values, others = plan.settings, _beyond_layout(plan, baseline)
+    recomputed = values.get("recompute_layers") or _RECOMPUTE.get(values.get("recompute", "none"))
+    short = {
+        "mb": values.get("micro_batch"),
+        "gb": others.pop("global_batch", None),
+        "z": values.get("zero"),
+        "rc:": recomputed,
+        "": others.pop("precision", None),
+    }
+    words = (f"{prefix}{value}" for prefix, value in short.items() if value)
+    return " ".join([_sizes(plan), *words, label_of(others)]).strip()
+
+
+def _sizes(plan: Plan) -> str:
+    return " ".join(f"{name}{plan.settings[name]}" for name in _SIZES if plan.settings[name] > 1 or name == "dp")
+
+
+def _beyond_layout(plan: Plan, baseline: Plan) -> dict[str, Any]:
+    """What else differs from the recorded setup."""
+    own = {name: value for name, value in plan.settings.items() if name not in ("gpu", "gpus", "dp", *LAYOUT)}
+    return {name: value for name, value in own.items() if value != baseline.settings.get(name)}
 
 
 def effort_of(effort: Effort) -> str:

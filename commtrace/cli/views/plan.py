@@ -1,12 +1,13 @@
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import click
 
 from commtrace.cli.terminal import print_fields, print_heading, print_list, print_table, print_text
 from commtrace.planning.answer import Answer
 from commtrace.planning.bill import Plan
-from commtrace.planning.wording import PICK_NAMES, effort_of, goal_text, hardware_of, layout_of
+from commtrace.planning.candidate import label_of
+from commtrace.planning.wording import LEGEND, PICK_NAMES, brief_layout_of, effort_of, goal_text, hardware_of, layout_of
 from commtrace.runtime.units import (
     format_bytes,
     format_count,
@@ -18,6 +19,8 @@ from commtrace.runtime.units import (
 )
 
 _MAX_ROWS = 8
+_MAX_TIED = 3
+_COLUMNS = ("<GPUs", "<layout", "time", "cost")
 
 
 def show_answer(answer: Answer) -> None:
@@ -74,21 +77,8 @@ def _network(answer: Answer) -> str:
     return f"{has} Gb/s per node; bandwidth past {enough} Gb/s gains under 1%"
 
 
-def _plan_table(first: str, rows: Iterable[tuple[str, Plan]], baseline: Plan) -> None:
-    print_table(
-        [*([f"<{first}"] if first else []), "<GPUs", "<layout", "time", "cost", "kWh"],
-        (
-            [
-                *([name] if first else []),
-                hardware_of(plan),
-                layout_of(plan, baseline, brief=True),
-                format_duration(plan.time_s),
-                format_usd(plan.usd),
-                format_number(plan.kwh),
-            ]
-            for name, plan in rows
-        ),
-    )
+def _cells(plan: Plan, baseline: Plan) -> list[str]:
+    return [hardware_of(plan), brief_layout_of(plan, baseline), format_duration(plan.time_s), format_usd(plan.usd)]
 
 
 def _show_alternatives(answer: Answer) -> None:
@@ -96,13 +86,19 @@ def _show_alternatives(answer: Answer) -> None:
         ("best", answer.best),
         ("safe even if slow", answer.safe),
         ("tied, least change", answer.least_change),
-        *(("tied", plan) for plan in answer.tied[:3] if plan is not answer.least_change),
+        *(("tied", plan) for plan in answer.tied[:_MAX_TIED] if plan is not answer.least_change),
         *((PICK_NAMES[objective], plan) for objective, plan in answer.picks.items()),
         ("recorded", answer.baseline),
     ]
+    rows = []
+    for name, plan in named:
+        first = next(other for other, same in named if same is plan)
+        if plan:
+            again = first != name and "tied" not in (first, name)
+            rows.append([name, f"same as {first}"] if again else [name, *_cells(plan, answer.baseline)])
     print_heading("Alternatives")
-    _plan_table("plan", ((name, plan) for name, plan in named if plan), answer.baseline)
-    print_text("mb is the micro-batch, z the ZeRO stage, and rc recomputation or the layers of a stage that do it.")
+    print_table(["<plan", *_COLUMNS], rows)
+    print_text(LEGEND)
 
 
 def _thinned(plans: Sequence[Plan]) -> Sequence[Plan]:
@@ -117,7 +113,9 @@ def _show_frontier(answer: Answer) -> None:
         if len(frontier) > 1 and (name == "cost" or frontier != answer.frontiers.time_cost):
             shown = _thinned(frontier)
             print_heading(f"Time against {name}" + f" ({len(shown)} of {len(frontier)})" * (len(shown) < len(frontier)))
-            _plan_table("", (("", plan) for plan in shown), answer.baseline)
+            print_table(
+                [*_COLUMNS, "kWh"], ([*_cells(plan, answer.baseline), format_number(plan.kwh)] for plan in shown)
+            )
 
 
 def _show_every_plan(answer: Answer) -> None:
@@ -127,29 +125,18 @@ def _show_every_plan(answer: Answer) -> None:
     if swept:
         fastest = {tuple(plan.settings.get(name, 0) for name in swept): plan for plan in reversed(plans)}
         plans = [fastest[key] for key in sorted(fastest)]
-    baseline = answer.baseline
-    gpu_s = baseline.settings["gpus"] * baseline.time_s
-    print_heading("Plans, with their work per GPU hour against the recorded setup's")
-    print_table(
-        ["<GPUs", "<layout", "step", "samples/s", "per GPU", "time", "cost"],
-        (
-            [
-                hardware_of(plan),
-                layout_of(plan, baseline, brief=True),
-                format_seconds(plan.step_s),
-                format_count(plan.samples_per_s),
-                format_percent(gpu_s / (plan.settings["gpus"] * plan.time_s)),
-                format_duration(plan.time_s),
-                format_usd(plan.usd),
-            ]
-            for plan in plans
-        ),
-    )
+    gpu_s = answer.baseline.settings["gpus"] * answer.baseline.time_s
+    one_type = {plan.settings["gpu"] for plan in plans} == {answer.baseline.settings["gpu"]}
+    rows = []
+    for plan in plans:
+        hardware, layout, *totals = _cells(plan, answer.baseline)
+        pace = [format_seconds(plan.step_s), format_count(plan.samples_per_s)]
+        per_gpu = [format_percent(gpu_s / (plan.settings["gpus"] * plan.time_s))] * one_type
+        rows.append([str(plan.settings["gpus"]) if one_type else hardware, layout, *pace, *per_gpu, *totals])
+    print_heading("Plans" + ", with their work per GPU against the recorded setup's" * one_type)
+    print_table(["<GPUs", "<layout", "step", "samples/s", *["per GPU"] * one_type, "time", "cost"], rows)
     if answer.effort.mode == "shortlist":
-        print_list(
-            "Left out",
-            [f"{' '.join(f'{k}={v}' for k, v in entry.settings.items())}: {entry.reason}" for entry in answer.pruned],
-        )
+        print_list("Left out", [f"{label_of(entry.settings)}: {entry.reason}" for entry in answer.pruned])
 
 
 def _show_gpu_types(answer: Answer) -> None:
