@@ -14,7 +14,7 @@ from commtrace.parsers.formats.deepspeed.settings import (
 )
 from commtrace.parsers.formats.deepspeed.sizes import bytes_per_step
 from commtrace.parsers.formats.deepspeed.steps import SCALAR_BYTES
-from commtrace.parsers.formats.deepspeed.world import layout_facts, world_size_from_bandwidths
+from commtrace.parsers.formats.deepspeed.world import layout_facts, world_sizes_from_bandwidths
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import Op
@@ -26,10 +26,9 @@ from commtrace.trace.vocabulary import facts_from_log
 def stated_facts(log: Log, assumed: Facts) -> Facts:
     """What Megatron, on top of DeepSpeed, may know better is `derived`, so that its word wins."""
     settings = log.settings
-    world_size = world_size_from_bandwidths(log.calls) if not log.calls.is_empty() else None
-    if world_size is None and log.summary:
-        world_size = world_size_from_bandwidths(log.summary.rows)
-    facts = config_facts(settings, Origin.MEASURED).overlay(layout_facts(settings, world_size, assumed))
+    tables = [log.calls, log.summary.rows] if log.summary else [log.calls]
+    fitting = min(filter(None, map(world_sizes_from_bandwidths, tables)), key=len, default=range(0))
+    facts = config_facts(settings, Origin.MEASURED).overlay(layout_facts(settings, fitting, assumed))
     measured = facts_from_log(
         Origin.MEASURED,
         backend=settings.get("backend"),

@@ -32,9 +32,9 @@ class Log:
 
     @property
     def is_deepspeed(self) -> bool:
-        rows_of_json = {"overlap_comm", "reduce_bucket_size", "accelerator"}
+        """Importing DeepSpeed prints its accelerator, also in a job that never uses it."""
         telling = not self.others.filter(~is_record(*_AMBIGUOUS)).is_empty()
-        return telling or not self.calls.is_empty() or bool(self.summary or self.settings.keys() - rows_of_json)
+        return telling or not self.calls.is_empty() or bool(self.summary or self.settings.keys() - {"accelerator"})
 
     @property
     def is_pipelined(self) -> bool:

@@ -127,6 +127,8 @@ _MAX_TEXT = 2**12
 def scan(lines: pl.DataFrame) -> pl.DataFrame:
     text = pl.col("text")
     found = lines.filter(text.str.contains(_ANY_PATTERN))
+    if not found["text"].str.contains("config.py:", literal=True).any():  # Rows of JSON count only within a dump.
+        found = found.filter(~text.str.contains('^ +"'))
     if found.is_empty():
         return pl.DataFrame(schema=RECORDS)
     found = _unglued(found).filter(~text.str.contains(_OTHER_SPEAKER)).with_row_index("order")
@@ -186,7 +188,9 @@ def _other_records(lines: pl.DataFrame) -> pl.DataFrame:
         pl.when(text.str.contains(pattern)).then(pl.lit(name.value)) for name, pattern in _PATTERNS.items()
     )
     # Any word alone on a line could head a table's rows, since callers may name their calls.
-    above_row = is_record(Record.TABLE_ROW).shift(-1) & (line.shift(-1) - line <= 2)
+    after = pl.struct("record", "line").shift(-1).over("prefix").struct
+    above_row = (after["record"] == Record.TABLE_ROW) & (after["line"] - line <= 2)
+    above_row &= ~is_record(Record.TABLE_LABEL).shift(fill_value=False).over("prefix")
     heads_rows = text.str.contains(_OP_WORD) | above_row.fill_null(False)
     own_ms = pl.coalesce(
         text.str.extract(r"iter time \(s\): ([0-9.]+) ").cast(pl.Float64, strict=False) * 1000,

@@ -31,8 +31,8 @@ class Steps(NamedTuple):
         first = pl.int_range(pl.len()) == 0
         start_ms = stamp.shift().fill_null(pl.when(first).then(pl.lit(startup.end_ms, pl.Int64)))
         wall_ms = pl.when(stamp > start_ms).then((stamp - start_ms) / pl.col("steps"))
-        # Between start-up's last line and the first step a job also loads its data.
-        time_ms = pl.when(first).then(pl.coalesce(own, wall_ms)).otherwise(wall_ms if self.on_the_clock else own)
+        better, worse = (wall_ms, own) if self.on_the_clock else (own, wall_ms)
+        time_ms = pl.when(first).then(pl.coalesce(better, worse)).otherwise(better)
         return self.ends.select(
             "step",
             "steps",

@@ -18,8 +18,8 @@ _USUAL_NODE = 8
 _STRAY_SHARE = 0.01
 
 
-def world_size_from_bandwidths(rows: pl.DataFrame) -> int | None:
-    """DeepSpeed's busbw is its algbw times (W-1)/W, with W the world size whatever the call's group.
+def world_sizes_from_bandwidths(rows: pl.DataFrame) -> range:
+    """The world sizes W that fit. DeepSpeed's busbw is its algbw times (W-1)/W, whatever the call's group.
 
     Each row bounds W within its rounding. The algbw of a gather, which is size x W / time, bounds it again.
     """
@@ -34,18 +34,17 @@ def world_size_from_bandwidths(rows: pl.DataFrame) -> int | None:
     factored = op.is_in([Op.ALL_REDUCE, Op.ALL_TO_ALL, *SCALED_BY_WORLD])
     bounds = rows.filter(factored, algbw > 0, gap >= 0, pl.col("printed_bytes") > 0).select(low=low, high=high)
     if bounds.is_empty():
-        return None
+        return range(0)
     for stray in (0, _STRAY_SHARE):
         least, most = bounds.select(pl.col("low").quantile(1 - stray), pl.col("high").quantile(stray)).row(0)
         if sizes := range(max(1, math.ceil(least)), math.floor(min(most, MAX_RANKS)) + 1):
-            whole_nodes = sizes[-sizes[0] % _USUAL_NODE :: _USUAL_NODE] if sizes[0] > 4 * _USUAL_NODE else ()
-            return next((found[0] for found in (sizes, whole_nodes) if len(found) == 1), None)
-    return None
+            return sizes
+    return range(0)
 
 
-def layout_facts(settings: Settings, from_bandwidths: int | None, assumed: Facts) -> Facts:
+def layout_facts(settings: Settings, fitting: range, assumed: Facts) -> Facts:
     """The GPU count and parallel sizes. The dump's `world_size` is the data-parallel size, except with AutoTP."""
-    facts = _stated(settings).fill(Origin.DERIVED, gpus=from_bandwidths)
+    facts = _stated(settings).fill(Origin.DERIVED, gpus=fitting[0] if len(fitting) == 1 else None)
     if dp := count(settings, "dp"):
         ranks = dp * (count(settings, "mp") or 1) * (facts.cp or 1)
         facts = facts.fill(Origin.DERIVED, gpus=ranks if ranks <= MAX_RANKS else None)
@@ -53,6 +52,8 @@ def layout_facts(settings: Settings, from_bandwidths: int | None, assumed: Facts
         dp = int(settings["last_replica"]) + 1
     elif dumped := count(settings, "world_size"):
         dp = dumped // (count(settings, "autotp_size") or 1)
+    whole_nodes = fitting[-fitting.start % _USUAL_NODE :: _USUAL_NODE]
+    facts = facts.fill(Origin.ASSUMED, gpus=whole_nodes[0] if len(whole_nodes) == 1 and dp not in fitting else None)
     if not dp:
         return facts
     known = facts.overlay(assumed)
