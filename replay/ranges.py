@@ -21,6 +21,9 @@ _NEW_MODEL = 0.12
 # Of the exposed communication that a what-if adds or removes; twice that on a network that is only a default.
 _COLLECTIVE_MODEL = 0.2
 
+# A run that the models miss by more than their usual tenth differs in some way that a what-if may not keep.
+_USUAL_MISS, _POOR_FIT, _POOREST_FIT = 0.1, 0.3, 0.12
+
 _SIZES = ("tp", "pp", "vpp", "cp", "ep", "micro_batch")
 _SWITCHES = (
     *("zero", "hpz", "sequence_parallel", "recompute", "recompute_layers", "flash_attention", "pipeline_schedule"),
@@ -57,6 +60,11 @@ def errors_of(
             "defaults": _PER_DEFAULT * math.sqrt(len(facts.lacks("gpu", "zero", "vocab", "recompute", "precision"))),
         }
     return {name: error for name, error in errors.items() if error}
+
+
+def poor_fit(unfitted_step_s: float | None, measured_step_s: float | None) -> dict[str, float]:
+    miss = abs(math.log(unfitted_step_s / measured_step_s)) if unfitted_step_s and measured_step_s else 0.0
+    return {"a poor fit": min(_POOREST_FIT, _POOR_FIT * (miss - _USUAL_MISS))} if miss > _USUAL_MISS else {}
 
 
 def half_width(errors: dict[str, float]) -> float:

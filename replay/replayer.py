@@ -16,7 +16,7 @@ from commtrace.replay.forecast import Builder, Forecast, Setup, missing_facts_er
 from commtrace.replay.from_events import events_builder, what_ifs_from_events
 from commtrace.replay.from_facts import FactsBuilder
 from commtrace.replay.prediction import Prediction
-from commtrace.replay.ranges import errors_of, half_width
+from commtrace.replay.ranges import errors_of, half_width, poor_fit
 from commtrace.replay.remarks import assumptions_of, warnings_of
 from commtrace.replay.what_if import changed_facts, target_facts
 from commtrace.replay.workload import Timeline, Workload
@@ -130,6 +130,8 @@ class Replayer:
         errors = errors_of(
             self.recorded, setup, replay.changed, replay.comm_share - baseline.comm_share, self._constants
         )
+        if replay.changed:
+            errors |= poor_fit(replay.builder.unfitted_step_s, recorded.step_s)
         factor, stall_s = math.exp(half_width(errors)), self._stats.stall_s
         tokens = facts.seq * facts.global_batch if recorded.seq and facts.seq and facts.global_batch else None
         tokens = tokens if recorded.global_batch else None
