@@ -53,11 +53,8 @@ class Biller:
         return Tariff(self.question, self.recorded.catalog, self.recorded.facts.startup_s)
 
     def steps(self, values: Candidate) -> int:
-        facts, batch, seq = (
-            self.recorded.facts,
-            values.get("global_batch"),
-            values.get("seq") or self.recorded.facts.seq,
-        )
+        facts = self.recorded.facts
+        batch, seq = values.get("global_batch"), values.get("seq") or facts.seq
         if tokens := self.question.tokens:
             if not (batch and seq):
                 raise missing_facts_error("counting tokens", facts.lacks("seq", "global_batch"))
@@ -65,7 +62,7 @@ class Biller:
         # With the batch unknown, a replay keeps the batch per replica.
         growth = batch / self.reference_batch if batch and self.reference_batch else values["dp"] / self._recorded_dp
         growth *= seq / facts.seq if seq and facts.seq else 1
-        return math.ceil(round((self.question.steps or DEFAULT_STEPS) / growth, 6))
+        return math.ceil(round((self.question.steps or DEFAULT_STEPS) / float(growth), 6))
 
     @cached_property
     def _recorded_dp(self) -> int:

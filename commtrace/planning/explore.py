@@ -108,7 +108,7 @@ class Optimisation:
                 self._search(other, budget, best, algorithm, seed + index + 1)
         return name
 
-    def _search(self, goal: Goal, budget: int, starts: list[Candidate], algorithm: str | None, seed: int) -> str:
+    def _search(self, goal: Goal, budget: int, starts: Sequence[Candidate], algorithm: str | None, seed: int) -> str:
         runner, left_after = self._runner, self._runner.left - budget
 
         def fitness(point: Candidate) -> float | None:

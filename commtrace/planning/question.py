@@ -55,12 +55,9 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
 
 def _usd(text: str) -> float:
+    amount = text.lstrip("$").replace(",", "")
     try:
-        return (
-            parse_count(text.lstrip("$").replace(",", ""))
-            if text[-1:].isalpha()
-            else float(text.lstrip("$").replace(",", ""))
-        )
+        return parse_count(amount) if amount[-1:].isalpha() else float(amount)
     except (UsageError, ValueError):
         raise UsageError(f"{text!r} is not an amount; write dollars as in 2500, 40k or 1.5M") from None
 
@@ -84,7 +81,8 @@ def question_of(options: Mapping[str, Any], file: Path | None, catalog: Catalog)
     if given.keys() & {"steps", "tokens"}:
         stored = {name: value for name, value in stored.items() if name not in ("steps", "tokens")}
     merged = stored | given | {"space": stored.get("space", {}) | given.get("space", {})}
-    question = Question(**{"mode": "shortlist" if "shortlist" in merged else "grid"} | merged)
+    merged.setdefault("mode", "shortlist" if "shortlist" in merged else "grid")
+    question = Question(**merged)
     if question.steps and question.tokens:
         raise UsageError("--steps and --tokens both say how much work there is; give one")
     if (question.deadline or question.budget) and not (question.steps or question.tokens):

@@ -69,7 +69,7 @@ def space_of(question: Question, recorded: Recorded, speed_up: float = 1.0) -> S
 
 
 def _defaults(question: Question, recorded: Recorded, given: dict[str, Any]) -> dict[str, Any]:
-    fixed = {name: recorded.values[name] for name in ("gpu", "gpus", "global_batch") if name in recorded.values}
+    fixed = {name: value for name, value in recorded.candidate.items() if name not in LAYOUT}
     fixed["gpu"] = recorded.offered_gpu
     if question.mode == "shortlist":
         if given:
