@@ -7,9 +7,12 @@ import msgspec
 
 from commtrace.hardware.catalog import Catalog, Gpu
 from commtrace.hardware.cluster import Calibration, Cluster, cluster_of
+from commtrace.replay.memory_fit import MemoryFit, memory_fit
 from commtrace.replay.workload import Workload
 from commtrace.runtime.errors import InputError
 from commtrace.trace.facts import Facts
+from commtrace.training.defaults import shape_known
+from commtrace.training.job import job_of, missing_for_job
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +27,15 @@ class Setup:
     def of(cls, facts: Facts, catalog: Catalog, calibration: Calibration | None = None) -> "Setup":
         return cls(facts, _with_even_domains(cluster_of(facts, catalog, calibration), facts.gpus))
 
+    def memory_fit(self) -> MemoryFit | None:
+        """None unless the facts give the model's shape and a whole batch."""
+        if not shape_known(self.facts) or missing_for_job(self.facts):
+            return None
+        try:
+            return memory_fit(job_of(self.facts), self.cluster.gpu, self.stage_gpus)
+        except InputError:
+            return None
+
     def same_gpu(self, other: "Setup") -> bool:
         return (self.cluster.gpu and self.cluster.gpu.name) == (other.cluster.gpu and other.cluster.gpu.name)
 
@@ -35,19 +47,6 @@ def _with_even_domains(cluster: Cluster, gpus: int | None) -> Cluster:
         return cluster
     used = next((size for size in range(full, full // 2, -1) if gpus % size == 0), full)
     return msgspec.structs.replace(cluster, gpu=msgspec.structs.replace(cluster.gpu, scale_up_domain=used))
-
-
-class MemoryFit(msgspec.Struct, frozen=True):
-    """Of the fullest GPU."""
-
-    needed_bytes: float
-    usable_bytes: float | None
-    state_bytes: float
-    activation_bytes: float
-
-    @property
-    def fits(self) -> bool | None:
-        return None if self.usable_bytes is None else self.needed_bytes <= self.usable_bytes
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from commtrace.replay.forecast import MemoryFit
+from commtrace.replay.memory_fit import MemoryFit
 
 
 class Prediction(msgspec.Struct, frozen=True, kw_only=True):

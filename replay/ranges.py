@@ -10,6 +10,7 @@ from commtrace.replay.constants import Constants
 from commtrace.replay.forecast import Setup
 from commtrace.replay.roofline import is_measured
 from commtrace.replay.what_if import MODEL_FACTS
+from commtrace.trace.facts import Origin
 from commtrace.training.defaults import shape_known
 
 _RERUN = 0.01  # The same job differs by this much from one day to the next.
@@ -18,7 +19,7 @@ _UNMEASURED_GPU = 0.2
 _UNKNOWN_SHAPE = 0.05
 _PER_DEFAULT = 0.015
 _NEW_MODEL = 0.12
-# Of the exposed communication that a what-if adds or removes; twice that on a network that is only a default.
+# Of the exposed communication that a what-if adds or removes; twice that if the recorded network was not stated.
 _COLLECTIVE_MODEL = 0.2
 
 # A run that the models miss by more than their usual tenth differs in some way that a what-if may not keep.
@@ -45,7 +46,10 @@ def errors_of(
         gpus = [gpu for gpu in (recorded.cluster.gpu, target.cluster.gpu, *target.stage_gpus) if gpu]
         distance = sum(_doublings(recorded, target, name) for name in _SIZES) + len(set(changed) & set(_SWITCHES))
         new_kernels = "gpu" in changed or "precision" in changed
-        network_guessed = facts.node_gbps is None and (facts.gpus or 1) > recorded.cluster.domain_gpus
+        network_guessed = (
+            facts.origins.get("node_gbps", Origin.DERIVED) == Origin.DERIVED
+            and (facts.gpus or 1) > recorded.cluster.domain_gpus
+        )
         errors |= {
             "run-to-run noise": _RERUN,
             "a new GPU or precision": spread.gpu * new_kernels,

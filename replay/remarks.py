@@ -5,7 +5,7 @@ from collections.abc import Collection
 from commtrace.hardware.catalog import Catalog
 from commtrace.replay.forecast import Forecast, Setup
 from commtrace.runtime.units import format_bytes, format_seconds, format_usd
-from commtrace.trace.facts import describe
+from commtrace.trace.facts import Origin, describe
 
 _NODE = ("gpus_per_node", "scale_up")
 _NETWORK = ("fabric", "node_gbps")
@@ -23,6 +23,11 @@ def assumptions_of(recorded: Setup, target: Setup, stall_s: float, catalog: Cata
     then, now = _usual_hardware(recorded), _usual_hardware(target)
     if then:
         lines.append(f"The recorded cluster is taken to be a usual one: {then}.")
+    if recorded.facts.origins.get("node_gbps") == Origin.DERIVED:
+        lines.append(
+            f"The recorded network is taken to be {recorded.facts.node_gbps:g} Gb/s per node, the rate of its quickest "
+            "large transfers. If those waited for other ranks, it is faster; state it with --assume node_gbps=N."
+        )
     if now and (now != then or not target.same_gpu(recorded)):
         lines.append(f"The target cluster is taken to be a usual one: {now}.")
     if target.cluster.calibration:

@@ -15,6 +15,7 @@ from commtrace.replay.constants import Constants, fitted_constants
 from commtrace.replay.forecast import Builder, Forecast, Setup, missing_facts_error
 from commtrace.replay.from_events import events_builder, what_ifs_from_events
 from commtrace.replay.from_facts import FactsBuilder
+from commtrace.replay.network_rate import evident_node_gbps
 from commtrace.replay.prediction import Prediction
 from commtrace.replay.ranges import errors_of, half_width, poor_fit
 from commtrace.replay.remarks import assumptions_of, warnings_of
@@ -70,6 +71,11 @@ class Replayer:
         self.recorded = Setup.of(
             facts, catalog, self._cluster.calibration_for(facts, catalog) if same_cluster else None
         )
+        one_domain = (facts.gpus or 1) <= self.recorded.cluster.domain_gpus
+        if not (facts.node_gbps or one_domain) and (gbps := evident_node_gbps(trace, self.recorded.cluster)):
+            self.recorded = Setup.of(
+                facts.learn(Origin.DERIVED, node_gbps=gbps), catalog, self.recorded.cluster.calibration
+            )
         self._baselines: dict[str, Replay] = {}
 
     @cached_property

@@ -63,7 +63,14 @@ class TracedBuilder:
             workload, prices, changes=bool((ratio != 1).any() or target.cluster != self.recorded.cluster)
         )
         warnings = tuple(self._transfers.doubts(np.where(self._alone_s > 0, self._alone_s, np.inf)))
-        return Forecast(workload, shorter_s, longer_s, assumptions=self._assumptions(target, prices), warnings=warnings)
+        return Forecast(
+            workload,
+            shorter_s,
+            longer_s,
+            memory=target.memory_fit(),
+            assumptions=self._assumptions(target, prices),
+            warnings=warnings,
+        )
 
     def _routes(self, prices: Repriced) -> list[Route]:
         lane = None if self._shares_links else _NO_SHARING

@@ -8,17 +8,17 @@ import numpy as np
 from commtrace.hardware.catalog import Catalog
 from commtrace.replay import offload
 from commtrace.replay.constants import Constants, fitted_constants
-from commtrace.replay.forecast import Forecast, MemoryFit, Setup, missing_facts_error
+from commtrace.replay.forecast import Forecast, Setup, missing_facts_error
 from commtrace.replay.from_facts.anchor import anchor
 from commtrace.replay.from_facts.stand_ins import with_stand_ins
 from commtrace.replay.from_facts.step import Fit, Step
+from commtrace.replay.memory_fit import memory_fit
 from commtrace.replay.what_if import MODEL_FACTS, changed_facts
 from commtrace.replay.workload import Workload
 from commtrace.runtime.units import format_percent, format_seconds
 from commtrace.trace.facts import Facts, describe
 from commtrace.training.defaults import shape_known, with_defaults
 from commtrace.training.job import Job, job_of
-from commtrace.training.memory import USABLE_SHARE, peak_memory, stage_memory
 
 _NEED_SHAPE = ("tp", "pp", "vpp", "cp", "ep", "etp", "seq", "sequence_parallel", "recompute_layers", *MODEL_FACTS)
 # Defaults that change a prediction enough to be worth stating.
@@ -69,7 +69,7 @@ class FactsBuilder:
             shorter_s=stalls_s[0] - min(stalls_s) + min(offload_doubt_s, step.offload_s),
             longer_s=max(stalls_s) - stalls_s[0] + offload_doubt_s,
             flops_per_step=_step_flops(job) if self._work_known else None,
-            memory=_memory_fit(job, target) if knows_shape and self._work_known else None,
+            memory=memory_fit(job, gpu, target.stage_gpus) if knows_shape and self._work_known else None,
             assumptions=(*self._assumptions, *[offload.ASSUMPTION] * bool(offload_doubt_s)),
             warnings=self._doubts(),
         )
@@ -110,15 +110,6 @@ def _load_of(job: Job, workload: Workload) -> _Load:
     comm_s = np.sum(workload.transfers.latency_s + workload.transfers.wire_s)
     pp = job.layout.pp
     return _Load(_step_flops(job) / job.layout.gpus, float(workload.duration_s.sum()) / pp, float(comm_s) / pp)
-
-
-def _memory_fit(job: Job, target: Setup) -> MemoryFit:
-    memory, gpu = peak_memory(job), target.cluster.gpu
-    if target.stage_gpus:
-        stages = [(stage_memory(job, stage), gpu) for stage, gpu in enumerate(target.stage_gpus)]
-        memory, gpu = max(stages, key=lambda pair: pair[0].total_bytes / pair[1].memory_bytes)
-    usable_bytes = gpu.memory_bytes * USABLE_SHARE if gpu else None
-    return MemoryFit(memory.total_bytes, usable_bytes, memory.state_bytes, memory.activation_bytes)
 
 
 def _defaults_used(facts: Facts) -> list[str]:

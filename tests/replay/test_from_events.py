@@ -177,3 +177,19 @@ def test_a_generated_workloads_untimed_collectives_are_priced_from_their_size():
     untimed = pl.when(pl.col("kind") == "compute").then("duration_ns")
     generated = timed.replace(events=timed.events.with_columns(duration_ns=untimed, start_ns=None), steps=None)
     assert api.replay(generated).step_s == pytest.approx(0.100 + 0.088, rel=0.03)
+
+
+def test_an_unnamed_network_is_the_one_that_the_quickest_transfers_show():
+    unnamed = log([("all_gather", 2, 100, 900)], 1000, node_gbps=None)
+    prediction = api.replay(unnamed, {"node_gbps": 100})
+    assert prediction.run["node_gbps"] == pytest.approx(10, rel=0.1)
+    assert prediction.step_s == pytest.approx(0.1 + 0.09, rel=0.05)
+    assert any("the rate of its quickest large transfers" in line for line in prediction.assumptions)
+    assert "node_gbps" not in api.replay(log([("all_gather", 2, 100, 45)], 145, node_gbps=None)).run
+
+
+def test_a_logs_memory_fit_is_checked_once_the_shape_is_known():
+    shape = {"layers": 32, "hidden": 4096, "seq": 2048, "global_batch": 2, "recompute": "full"}
+    assert api.replay(log(GATHERS, 1160)).fits is None
+    assert api.replay(log(GATHERS, 1160, **shape)).fits is True
+    assert api.replay(log(GATHERS, 1160, **shape), {"gpu": "a100-40gb"}).fits is False
