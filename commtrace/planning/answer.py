@@ -19,6 +19,8 @@ class Frontiers(msgspec.Struct, frozen=True):
     time_cost: list[Plan]
     time_energy: list[Plan]
     time_cost_by_gpu: dict[str, list[Plan]]
+    # In dollar seconds: what each of those dominates, up to the longest time and the highest cost on any of them.
+    hypervolume_by_gpu: dict[str, float]
 
 
 class Effort(msgspec.Struct, frozen=True, kw_only=True):

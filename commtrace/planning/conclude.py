@@ -8,6 +8,7 @@ from commtrace.planning import comparisons, remarks
 from commtrace.planning.allocation import total_of
 from commtrace.planning.answer import Answer, Effort, Frontiers
 from commtrace.planning.bill import DEFAULT_STEPS, Plan
+from commtrace.planning.frontier import hypervolume
 from commtrace.planning.goal import OBJECTIVES, Goal
 from commtrace.planning.launch import launch_of
 from commtrace.planning.planner import Planner
@@ -70,7 +71,11 @@ def answer_of(planner: Planner, effort: Effort) -> Answer:
 
 def _frontiers(plans: list[Plan]) -> Frontiers:
     by_gpu = {gpu: comparisons.cost_frontier(group) for gpu, group in comparisons.by_gpu(plans).items()}
-    return Frontiers(comparisons.cost_frontier(plans), comparisons.energy_frontier(plans), by_gpu)
+    points = {gpu: [(plan.time_s, plan.usd or 0) for plan in frontier] for gpu, frontier in by_gpu.items() if frontier}
+    everywhere = [point for frontier in points.values() for point in frontier]
+    corner = (max((x for x, _ in everywhere), default=0), max((y for _, y in everywhere), default=0))
+    volumes = {gpu: hypervolume(frontier, corner) for gpu, frontier in points.items()}
+    return Frontiers(comparisons.cost_frontier(plans), comparisons.energy_frontier(plans), by_gpu, volumes)
 
 
 def _on_other_hardware(best: Plan, ties: list[Plan]) -> list[Plan]:

@@ -71,7 +71,8 @@ class Fitter:
         whole = {"recompute": "full"} | ({"recompute_layers": job.model.layers} if job.recompute_layers else {})
         if kind == LEAST:
             yield {"recompute": "none"}
-            yield {"recompute": "selective"}
+            if not job.flash_attention:  # Fused attention keeps no scores to drop.
+                yield {"recompute": "selective"}
             layers = layers or LEAST
         elif (kind or job.recompute) != "full":
             yield {"recompute": kind} if kind else {}
@@ -85,8 +86,8 @@ class Fitter:
             return bool(self._needed_bytes(option) <= limit_bytes)
 
         counts = range(job.vpp, job.stage_layers(1 % job.layout.pp), job.vpp)  # Megatron counts them per chunk.
-        if counts and fits(counts[-1]):
-            yield {"recompute": "full", "recompute_layers": counts[bisect.bisect_left(counts, True, key=fits)]}
+        for count in counts[bisect.bisect_left(counts, True, key=fits) :]:
+            yield {"recompute": "full", "recompute_layers": count}
         yield whole
 
 

@@ -15,7 +15,7 @@ from commtrace.planning.bill import Biller, Plan
 from commtrace.planning.candidate import Candidate, Key, fleet_of, key_of, label_of
 from commtrace.planning.explore import Optimisation, distinct, enumerate_within, run_unless_slower, search_space
 from commtrace.planning.goal import goal_of
-from commtrace.planning.question import Question
+from commtrace.planning.question import GRID_TRIALS, SEARCH_TRIALS, Question
 from commtrace.planning.remarks import counts_by_rule
 from commtrace.planning.runner import Runner, Subject
 from commtrace.planning.sieve import Sieve
@@ -67,12 +67,11 @@ class Planner:
         question, optimiser = self.question, None
         first = self._listed or self.space.with_recorded_layout(self.recorded)
         admitted = list(distinct(map(self.sieve.admit, first)))
-        candidates: list[Candidate] | None = admitted
-        if not self._listed:
-            candidates = None if question.optimiser else enumerate_within(self.sieve, admitted, question.trials)
-        expected = question.trials if candidates is None else min(question.trials, len(candidates))
+        candidates = admitted if self._listed else self._whole_grid(admitted)
+        limit = question.trials or (SEARCH_TRIALS if candidates is None else len(candidates))
+        expected = limit if candidates is None else min(limit, len(candidates))
         with self._history(history_path) as (earlier, record), progress("Evaluating plans", expected) as advance:
-            runner = Runner(self.subject, question.trials, self._stop_at_s, earlier, record, advance, dask)
+            runner = Runner(self.subject, limit, self._stop_at_s, earlier, record, advance, dask)
             if candidates is None:
                 optimiser = self._optimise(runner, admitted)
             elif question.prune_slower:
@@ -82,10 +81,11 @@ class Planner:
         self._collect(runner)
         counts = counts_by_rule(self.sieve.pruned)
         complete = candidates is not None and len(runner.done) + counts[rules.SLOWER] == len(candidates)
+        untried = counts.total() - counts[rules.SLOWER] - counts[rules.REFUSED]
         return Effort(
             mode=question.mode,
             dimensions={} if self._listed else self.space.dimensions,
-            candidates=len(self._listed) or self.space.size,
+            candidates=self.space.size if candidates is None else len(candidates) + untried,
             trials=len(runner.done),
             resumed=runner.resumed,
             pruned=dict(counts.most_common()),
@@ -93,6 +93,15 @@ class Planner:
             optimiser=optimiser,
             stopped_by=None if complete else runner.limit_reached,
         )
+
+    def _whole_grid(self, familiar: list[Candidate]) -> list[Candidate] | None:
+        """None if it is for an optimiser to search."""
+        self.sieve.forget()  # The walk meets the same objections again.
+        limit = self.question.trials or GRID_TRIALS
+        candidates = None if self.question.optimiser else enumerate_within(self.sieve, familiar, limit)
+        if candidates is None:
+            self.sieve.forget()  # A walk that was cut short has seen only a corner of the space.
+        return candidates
 
     @contextlib.contextmanager
     def _history(self, path: Path | None) -> Iterator[tuple[dict[Key, Trial], history.Record]]:
@@ -110,7 +119,6 @@ class Planner:
             yield earlier, record
 
     def _optimise(self, runner: Runner, familiar: list[Candidate]) -> str | None:
-        self.sieve.forget()  # A walk that was cut short has seen only a corner of the space.
         runner.run_all(familiar[: runner.left // 10])
         start = {
             name: value if (value := self.recorded.values.get(name)) in values else values[0]
@@ -120,13 +128,13 @@ class Planner:
         return optimisation.run(self.goal, start, self.question.optimiser, self.question.seed)
 
     def _collect(self, runner: Runner) -> None:
-        """In an order that does not depend on which trials were resumed."""
+        """In an order that does not depend on which trials were resumed. Of equals, the least changed is first."""
         for candidate, trial in runner.done.values():
             if trial.refusal:
                 self.sieve.prune(candidate, rules.REFUSED, trial.refusal)
             else:
                 self.evaluated.append((candidate, self.biller.plan(candidate, trial)))
-        self.evaluated.sort(key=lambda pair: (pair[1].time_s, label_of(pair[0])))
+        self.evaluated.sort(key=lambda pair: (pair[1].time_s, len(self.recorded.changes(pair[0])), label_of(pair[0])))
         if self.goal.implied and not self.goal.best(plan for _, plan in self.evaluated):
             self.goal = msgspec.structs.replace(self.goal, deadline_s=None, implied=False)
 

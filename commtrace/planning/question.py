@@ -14,7 +14,8 @@ from commtrace.runtime.files import read_toml
 from commtrace.runtime.units import parse_count, parse_duration_s, parse_fraction
 
 FORMAT_VERSION = 1
-DEFAULT_TRIALS = 5000
+# With no trial limit given, a space of up to GRID_TRIALS is replayed in full. An optimiser needs far fewer.
+GRID_TRIALS, SEARCH_TRIALS = 5000, 1500
 
 Mode = Literal["grid", "scale", "batch", "shortlist"]
 Objective = Literal["time", "first-step", "cost", "energy", "cost-time", "energy-time"]
@@ -48,7 +49,7 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     # Assumed: of the way from idle to full power, what a GPU draws while it only communicates.
     comm_power: float = 0.3
 
-    trials: int = DEFAULT_TRIALS
+    trials: int | None = None
     time_limit: float | None = None
     optimiser: str | None = None
     seed: int = 0

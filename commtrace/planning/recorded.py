@@ -6,12 +6,13 @@ from typing import Any
 
 from commtrace.hardware.catalog import Catalog, Gpu
 from commtrace.planning.candidate import LAYOUT, SCHEDULER, Candidate, dp_of, fleet_of
+from commtrace.replay import schedulers
 from commtrace.replay.forecast import missing_facts_error
 from commtrace.trace.facts import HARDWARE_FACTS, Facts, Origin
 from commtrace.training.defaults import shape_known, with_defaults
 from commtrace.training.job import Job, job_of, missing_for_job
 
-_UNSPLIT = dict.fromkeys(("tp", "cp", "pp", "ep", "vpp"), 1)
+_UNSAID = {**dict.fromkeys(("tp", "cp", "pp", "ep", "vpp"), 1), SCHEDULER: schedulers.DEFAULT}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Recorded:
     @cached_property
     def values(self) -> dict[str, Any]:
         """The facts, with the defaults that a replay would use."""
-        return _UNSPLIT | (with_defaults(self.facts) if self.job else self.facts).known()
+        return _UNSAID | (with_defaults(self.facts) if self.job else self.facts).known()
 
     @cached_property
     def layout(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import itertools
 import pickle
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
 
 from commtrace.hardware.catalog import Catalog
@@ -114,7 +114,7 @@ class Runner:
         subject = pickle.dumps(dataclasses.replace(self.subject))  # A copy, without the fitted models.
         batches = [pending[start : start + size] for start in range(0, len(pending), size)]
         with executor_for(self.dask, parallel=True) as executor:
-            results: Iterator[list[Trial]] = executor.map(_run_batch, ((subject, batch) for batch in batches))
+            results = executor.map(_run_batch, ((subject, batch) for batch in batches))
             for batch, trials in zip(batches, results, strict=True):
                 for candidate, trial in zip(batch, trials, strict=True):
                     self._keep(candidate, trial)

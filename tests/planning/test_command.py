@@ -22,7 +22,8 @@ def test_steps_and_the_recorded_gpu_are_enough(cli, run):
     answer = cli.json("plan", run(gpu=None, global_batch=8, step_s=0.5), "--assume", "gpu=a100", "--steps", 1000)
     best, baseline = answer["best"], answer["baseline"]
     assert best["time_s"] <= baseline["time_s"] and best["usd"] < baseline["usd"]
-    assert answer["effort"]["exact"]
+    effort = answer["effort"]
+    assert effort["exact"] and effort["candidates"] == effort["trials"] + sum(effort["pruned"].values())
     assert baseline["settings"] in [plan["settings"] for plan in answer["plans"]]
     assert answer["allocation_total"]["usd"] == sum(row["usd"] for row in answer["allocation"]) == best["usd"]
 

@@ -9,7 +9,7 @@ from commtrace.cli.options import PATH, Command, cluster_option, json_option, tr
 from commtrace.cli.terminal import print_json, print_warnings
 from commtrace.hardware.catalog import Catalog
 from commtrace.planning.candidate import LAYOUT, SCHEDULER, Across
-from commtrace.planning.question import DEFAULT_TRIALS, Mode, Objective, Pricing
+from commtrace.planning.question import GRID_TRIALS, SEARCH_TRIALS, Mode, Objective, Pricing
 from commtrace.runtime.errors import UsageError
 from commtrace.trace.facts import flag_of
 from commtrace.trace.vocabulary import terms
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 _DIMENSIONS = ("gpu", "gpus", "fabric", "node_gbps", SCHEDULER, "global_batch", *LAYOUT)
 _HELP = {"gpu": "GPU types, or all. a/b mixes two along the pipeline, a+b across replicas.", SCHEDULER: "Schedulers."}
+_TRIALS_HELP = (
+    f"The most replays; past it an optimiser chooses.  [default: {GRID_TRIALS} for all, else {SEARCH_TRIALS}]"
+)
 
 
 def _dimension_options(command: Command) -> Command:
@@ -55,9 +58,7 @@ def _choice(flag: str, kind: Any, text: str) -> Callable[[Command], Command]:
 @click.option("--checkpoint-interval", metavar="TIME", help="Between checkpoints, for spot.  [default: 30min]")
 @click.option("--restart", metavar="TIME", help="After an eviction.  [default: the start-up, or 10min]")
 @click.option("--comm-power", metavar="SHARE", help="Draw while communicating, from idle to full.  [default: 30%]")
-@click.option(
-    "--trials", metavar="N", help=f"The most replays; past it an optimiser chooses.  [default: {DEFAULT_TRIALS}]"
-)
+@click.option("--trials", metavar="N", help=_TRIALS_HELP)
 @click.option("--time-limit", metavar="TIME", help="Stop then, with the best so far.")
 @click.option("--optimiser", "--algorithm", metavar="NAME", help="Search with this one, as `search bench` names it.")
 @click.option("--seed", type=int, help="Of the optimiser.  [default: 0]")

@@ -86,7 +86,7 @@ def _show_alternatives(answer: Answer) -> None:
         ("best", answer.best),
         ("safe even if slow", answer.safe),
         ("tied, least change", answer.least_change),
-        *(("tied", plan) for plan in answer.tied[:_MAX_TIED] if plan is not answer.least_change),
+        *(("tied", plan) for plan in answer.tied[:_MAX_TIED] if plan not in (answer.least_change, answer.safe)),
         *((PICK_NAMES[objective], plan) for objective, plan in answer.picks.items()),
         ("recorded", answer.baseline),
     ]
