@@ -1,5 +1,6 @@
 """gzip and zstd as a stream, also of several members, cut short or damaged."""
 
+import contextlib
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, NamedTuple
@@ -41,6 +42,17 @@ def decompressed(file: BinaryIO, codec: Codec, name: str) -> Iterator[bytes]:
                 "if it is one, decompress it first"
             )
         yield piece
+
+
+def refuse_a_bomb(file: BinaryIO, codec: Codec, name: str) -> None:
+    """Reads on while the ratio is past the limit. Parsing a bomb's first part would take far longer than this."""
+    produced_bytes = 0
+    with contextlib.suppress(DamagedStream):
+        for piece in decompressed(file, codec, name):
+            produced_bytes += len(piece)
+            if 0 < produced_bytes <= MAX_DECOMPRESSED_PER_BYTE * file.tell():
+                break
+    file.seek(0)
 
 
 def _pieces(file: BinaryIO, codec: Codec) -> Iterator[bytes]:

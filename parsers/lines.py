@@ -20,6 +20,7 @@ CHUNK_BYTES = 2**23
 _OUTPUT_BUFFER_BYTES = 4096
 _QUOTED_SHARE = 0.8
 _LEAST_INDENT = 4
+_MOST_PLAIN_HOSTS = 64
 
 # Colours, cursor moves and window titles; the zeros that a crash leaves; the byte-order mark of a joined file.
 _UNSEEN = r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b]*\x07|\x1b\(B|[\x00\x08\x{feff}]"
@@ -38,7 +39,7 @@ _LABELS = (
     r"[a-z][\w.-]*[_-]\d+ +\| ",  # "trainer-1  | " (docker compose)
 )
 # "master: [2025-01-01 10:00:00,123] [INFO] ": a host with no digit looks like any word, except before a logger's line.
-_PLAIN_HOST = r"^([A-Za-z][A-Za-z_.-]*): \[\d{4}-\d\d-\d\d "
+_PLAIN_HOST = r"^[A-Za-z][A-Za-z_.-]*: \[\d{4}-\d\d-\d\d "
 # " [repeated 14x across cluster]" (Ray), with advice after it the first time
 _RAY_REPEATS = r" \[repeated \d+x across cluster\].*"
 
@@ -105,7 +106,7 @@ class LineCleaner:
     def clean(self, chunk: bytes, numbers: pl.Series) -> pl.DataFrame:
         """The block for `chunk`, whose lines have these `numbers`. A step that has nothing to do is skipped."""
         content, text = chunk[:-1].decode(errors="replace").replace("\xa0", " "), pl.col("text")
-        lines = pl.DataFrame({"line": numbers, "text": pl.Series([content]).str.split("\n").explode()})
+        lines = pl.DataFrame({"line": numbers, "text": pl.Series(content.split("\n"), dtype=pl.String)})
         if any(character in content for character in "\x1b\0\b\ufeff"):
             lines = lines.with_columns(text.str.replace_all(_UNSEEN, ""))
         if self._margin:
@@ -115,16 +116,22 @@ class LineCleaner:
             self._source.warn(
                 f"Ray left repeated lines out of {self._source.name}, so counts may be too low; set RAY_DEDUP_LOGS=0."
             )
-        lines = lines.with_columns(text.str.replace(_CONTAINER_TIME, "${1}"))
+        if lines["text"].str.contains(_CONTAINER_TIME).any():
+            lines = lines.with_columns(text.str.replace(_CONTAINER_TIME, "${1}"))
         if "\r" in content:
             lines = lines.with_columns(text.str.strip_chars_end("\r").str.split("\r")).explode("text")
         return self._labelled(lines).select(pl.lit(self._file, pl.UInt32).alias("file"), "line", "prefix", "text")
 
     def _labelled(self, lines: pl.DataFrame) -> pl.DataFrame:
         text, prefix = pl.col("text"), pl.col("prefix")
-        self._plain_hosts.update(lines["text"].str.extract(_PLAIN_HOST).drop_nulls().unique().sort().head(64))
-        labels = [*_LABELS, *(pl.escape_regex(host) + ": " for host in sorted(self._plain_hosts))]
-        lines = lines.with_columns(prefix=text.str.extract(f"^(?:{'|'.join(labels)})+", 0).fill_null(""))
+        # Testing a pattern is several times faster than extracting it.
+        hosted = lines["text"].filter(lines["text"].str.contains(_PLAIN_HOST))
+        self._plain_hosts.update(hosted.str.split(":").list.first().unique().sort().head(_MOST_PLAIN_HOSTS))
+        labels = [*_LABELS, *(pl.escape_regex(host) + ": " for host in sorted(self._plain_hosts)[:_MOST_PLAIN_HOSTS])]
+        pattern = f"^(?:{'|'.join(labels)})+"
+        if not (labelled := lines["text"].str.contains(pattern)).any():
+            return lines.with_columns(prefix=pl.lit(""))
+        lines = lines.with_columns(prefix=pl.when(labelled).then(text).str.extract(pattern, 0).fill_null(""))
         # The pieces of a line after a carriage return come from the process that began it.
         begins = (prefix != "") | pl.col("line").ne_missing(pl.col("line").shift())
         return lines.with_columns(text.str.strip_prefix(prefix), pl.when(begins).then(prefix).forward_fill())

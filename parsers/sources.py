@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
-from commtrace.parsers.compression import DamagedStream, codec_of, decompressed
+from commtrace.parsers.compression import DamagedStream, codec_of, decompressed, refuse_a_bomb
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.files import text_encoding
 from commtrace.trace.store import is_saved_trace
@@ -72,6 +72,8 @@ class Source:
         try:
             with self.path.open("rb") as file:
                 if codec := codec_of(file.peek(4)):
+                    if size_bytes > HEAD_BYTES:
+                        refuse_a_bomb(file, codec, self.name)
                     yield from _in_blocks(self._until_damage(decompressed(file, codec, self.name)), size_bytes)
                 else:
                     yield from iter(lambda: file.read(size_bytes + at_newlines * _to_newline(file, size_bytes)), b"")

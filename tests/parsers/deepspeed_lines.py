@@ -14,7 +14,7 @@ def logged(text, at_ms=0, where="logging.py:96:log_dist"):
 
 def size_text(size_bytes):
     power = (size_bytes.bit_length() - 1) // 10
-    return f"{round(size_bytes / 1024**power, 2)} {'B KB MB GB TB'.split()[power]}" if size_bytes else "0B"
+    return f"{round(size_bytes / 1024**power, 2)} {['B', 'KB', 'MB', 'GB', 'TB'][power]}" if size_bytes else "0B"
 
 
 def call(op="all_reduce", ms=4.0, size_bytes=16 * MIB, at_ms=0, *, world=8, caller=None, group=None):

@@ -43,11 +43,11 @@ def warned(parsed, words):
 @pytest.mark.parametrize(
     "line",
     [
-        "[Rank 0] comm op: all_reduce | time (ms): 4.00 | msg size: 16.0 MB | algbw (Gbps): 67.11 | busbw (Gbps): 58.72",
+        call().partition("log_dist] ")[2],
         logged("rank=0 | comm op: all_reduce | time (ms): 4.00 | msg size: 16.0 MB | algbw (Gbps): 67.11 ")
         + " | busbw (Gbps): 58.72 ",
         call(caller="<module>"),
-        "[rank 0] comm op: all_reduce | msg size: 16.0 MB | busbw (Gbps): 58.72 | algbw (Gbps): 67.11 | time (ms): 4.00",
+        "comm op: all_reduce | msg size: 16.0 MB | busbw (Gbps): 58.72 | algbw (Gbps): 67.11 | time (ms): 4.00",
     ],
 )
 def test_bandwidths_are_recomputed_from_every_form_of_the_line(parse, line):

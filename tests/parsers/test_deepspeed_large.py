@@ -63,7 +63,7 @@ def as_if_large(monkeypatch):
             batches: {"SIFT_FROM_BYTES": 0, "_BATCH_LINES": 150},
             lines: {"CHUNK_BYTES": 2**14},
             logs: {"_CONDENSE_ROWS": 150},
-            condense: {"KEPT_CALLS": 50, "KEPT_STEPS": 4, "MOST_KEPT_CALLS": 80, "KEPT_TIMER_LINES": 20},
+            condense: {"KEPT_CALLS": 50, "KEPT_STEPS": 4, "MOST_KEPT_CALLS": 80, "KEPT_STEP_LINES": 20, "THINNING": 7},
         }.items():
             for name, value in values.items():
                 monkeypatch.setattr(module, name, value)

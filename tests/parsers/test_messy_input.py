@@ -115,10 +115,10 @@ def test_a_line_after_a_progress_bar_keeps_its_process_and_number(write):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_blocks_may_end_anywhere(write, monkeypatch, encoding):
-    path = write("α█\nβ\n\nlast line\n".encode(encoding))
+    path = write("é█\nβ\n\nlast line\n".encode(encoding))
     whole = cleaned(path)
     monkeypatch.setattr(lines, "CHUNK_BYTES", 3)
-    assert cleaned(path) == whole == [(1, "", "α█"), (2, "", "β"), (3, "", ""), (4, "", "last line")]
+    assert cleaned(path) == whole == [(1, "", "é█"), (2, "", "β"), (3, "", ""), (4, "", "last line")]
 
 
 @pytest.mark.parametrize(("last", "kept"), [("time: 12", "time: "), ("time: 12.5", "time: "), ("time: 9.25",) * 2])

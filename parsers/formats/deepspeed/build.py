@@ -63,8 +63,8 @@ def _steps_summarised(log: Log, steps: Steps) -> int | None:
     if log.summary is None or not log.calls.is_empty():
         return None
     before = pl.col("at") < log.summary.rows["at"].max()
-    timed = log.others.filter(before, is_record(Record.STEP_TIMERS)).height
-    covered = max(timed, int(steps.ends.filter(before)["steps"].sum()))
+    timed = log.others.filter(before, is_record(Record.STEP_TIMERS))["repeats"].sum()
+    covered = max(int(timed), int(steps.ends.filter(before)["steps"].sum()))
     return covered if covered not in (0, steps.ends["steps"].sum()) else None
 
 

@@ -4,20 +4,22 @@ import itertools
 
 import polars as pl
 
-from commtrace.parsers.formats.deepspeed.records import STEP_ENDS, TIMERS, Record, is_record, with_all_columns
+from commtrace.parsers.formats.deepspeed.records import STEP_ENDS, Record, is_record, with_all_columns
 from commtrace.parsers.formats.deepspeed.runs import run_starts
 from commtrace.parsers.formats.deepspeed.steps import with_step_stamps
 from commtrace.parsers.formats.deepspeed.times import are_running_totals, own_ms
 
 # Calls stay apart until there are this many and they cover this many steps, but never past the last figure.
 KEPT_CALLS, KEPT_STEPS, MOST_KEPT_CALLS = 100_000, 12, 500_000
-KEPT_TIMER_LINES = 50_000
+# Of each kind of line that comes with every step, this many stay apart; then a record stands for a hundred.
+KEPT_STEP_LINES, THINNING = 20_000, 100
 # Times that agree to this many digits are alike. Their mean is kept, so totals stay exact.
 _TIME_DIGITS = 3
+_ROUTINE = is_record(*STEP_ENDS, Record.OTHER_TIMERS)
 
 
 def condense(records: pl.DataFrame) -> pl.DataFrame:
-    if records.height <= min(KEPT_CALLS, KEPT_TIMER_LINES):
+    if records.height <= min(KEPT_CALLS, KEPT_STEP_LINES):
         return _in_order(records)
     is_call = records["record"] == Record.CALL
     calls, others = _in_order(records.filter(is_call)), _in_order(records.filter(~is_call))
@@ -36,14 +38,36 @@ def _parts(records: pl.DataFrame, starts: pl.Series) -> list[pl.DataFrame]:
 
 def _condense_run(calls: pl.DataFrame, others: pl.DataFrame) -> list[pl.DataFrame]:
     others = with_step_stamps(others, calls, "line")
-    late_timers = is_record(*TIMERS) & (is_record(*TIMERS).cum_sum() > KEPT_TIMER_LINES)
-    others = others.with_columns(pl.when(~late_timers).then("text"))
+    others = _thinned(others)
     kept = _kept_calls(calls, others)
     if kept >= calls.height:
         return [calls, others]
     totals = are_running_totals(calls.head(kept))
     timed = calls.with_columns(rolled_ms=own_ms(totals)) if totals else calls
     return [calls.head(kept), _rolled_up(timed[kept:], _fences(others)), others]
+
+
+def _thinned(others: pl.DataFrame) -> pl.DataFrame:
+    repeats, time = pl.col("repeats"), pl.col("printed_ms")
+    beyond = repeats.cast(pl.Int64).cum_sum().over("record") - KEPT_STEP_LINES - 1
+    bundled = others.with_columns(bundle=pl.when(_ROUTINE & (beyond >= 0)).then(beyond // THINNING))
+    if bundled["bundle"].count() == 0:
+        return others
+    bundles = (
+        bundled.drop("text")
+        .drop_nulls("bundle")
+        .group_by("record", "bundle")
+        .agg(
+            pl.col("file", "line", "stamp_ms", "step").last(),
+            pl.col("printed_bytes").max(),
+            repeats.sum(),
+            printed_ms=(time * repeats).sum() / (time.is_not_null() * repeats).sum(),
+        )
+        .with_columns(time.fill_nan(None))
+    )
+    # A string is a view that keeps its whole block of the log in memory; joining makes a copy.
+    kept = bundled.filter(pl.col("bundle").is_null()).drop("bundle").with_columns(pl.col("text") + "")
+    return _in_order(pl.concat([kept, with_all_columns(bundles)]))
 
 
 def _kept_calls(calls: pl.DataFrame, others: pl.DataFrame) -> int:
@@ -57,23 +81,26 @@ def _kept_calls(calls: pl.DataFrame, others: pl.DataFrame) -> int:
 
 def _fences(others: pl.DataFrame) -> pl.Series:
     """The lines that no rolled-up record may span: those by which calls are put in a phase or set against a table."""
-    routine = is_record(*STEP_ENDS, Record.OTHER_TIMERS)
-    return others.filter(~routine | pl.col("record").is_last_distinct())["line"]
+    return others.filter(~_ROUTINE | pl.col("record").is_last_distinct())["line"]
 
 
 def _rolled_up(calls: pl.DataFrame, fences: pl.Series) -> pl.DataFrame:
-    time, repeats = own_ms(running_totals=False), pl.col("repeats")
-    sums = {name: pl.col(name) * repeats for name in ("algbw_gbps", "busbw_gbps")} | {"rolled_ms": time * repeats}
-    # Both are in order, so each fence is looked up among the calls, and not each call among the fences.
-    bounds = [0, *calls["line"].search_sorted(fences, "left").unique(maintain_order=True), calls.height]
-    lengths = pl.Series([end - start for start, end in itertools.pairwise(bounds)])
-    stretch = pl.select(pl.int_range(lengths.len(), dtype=pl.UInt32).repeat_by(lengths).explode().drop_nulls())
+    time, repeats = pl.col("time_ms"), pl.col("repeats")
+    alike = ["stretch", "label", "members", "printed_bytes"]
+    figures = [pl.col("line").min(), pl.col("printed_ms").max(), pl.col("repeats", "algbw_gbps", "busbw_gbps").sum()]
+    # Equal times go together first, which leaves few to be rounded.
     rolled = (
         calls.lazy()
-        .with_columns(stretch.to_series().alias("stretch"), alike=time.round_sig_figs(_TIME_DIGITS), **sums)
-        .group_by("stretch", "label", "members", "printed_bytes", "alike")
-        .agg(pl.col("line").min(), pl.col("printed_ms").max(), pl.col("repeats", *sums).sum())
-        .with_columns(pl.col(*sums) / repeats, file=calls["file"][0], record=pl.lit(Record.CALL.value))
-        .collect()
+        .with_columns(
+            pl.col("algbw_gbps", "busbw_gbps") * repeats,
+            stretch=fences.search_sorted(calls["line"], "right"),
+            time_ms=own_ms(running_totals=False),
+        )
+        .group_by(*alike, time)
+        .agg(figures)
+        .group_by(*alike, time.round_sig_figs(_TIME_DIGITS))
+        .agg(*figures, rolled_ms=(time * repeats).sum())
+        .with_columns(pl.col("rolled_ms", "algbw_gbps", "busbw_gbps") / repeats)
+        .with_columns(file=calls["file"][0], record=pl.lit(Record.CALL.value))
     )
-    return with_all_columns(rolled)
+    return with_all_columns(rolled.collect())

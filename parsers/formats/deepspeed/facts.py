@@ -53,9 +53,8 @@ def stated_facts(log: Log, assumed: Facts) -> Facts:
 
 def _peak_memory_bytes(log: Log) -> int | None:
     """From `MaxMemAllocated=9.4GB`. The figures of start-up leave the activations out."""
-    lines = log.others.filter(is_record(Record.THROUGHPUT))["text"]
-    gibibytes = lines.str.extract(r"MaxMemAllocated=([0-9]{1,6}\.[0-9]+)GB").cast(pl.Float64).max()
-    return round(gibibytes * 2**30) if isinstance(gibibytes, float) else None
+    peak_bytes = log.others.filter(is_record(Record.THROUGHPUT))["printed_bytes"].max()
+    return peak_bytes if isinstance(peak_bytes, int) else None
 
 
 def _startup_s(log: Log) -> float | None:

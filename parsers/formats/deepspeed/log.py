@@ -43,8 +43,10 @@ class Log:
     @property
     def micro_batches(self) -> int | None:
         """From the config dump, or else from the timers, which print once for each and once for the step."""
-        micro, whole = ((self.others["record"] == kind).sum() for kind in (Record.MICRO_TIMERS, Record.STEP_TIMERS))
-        counted = int(micro // whole) if whole and not self.is_pipelined else None
+        micro, whole = (
+            self.others.filter(is_record(kind))["repeats"].sum() for kind in (Record.MICRO_TIMERS, Record.STEP_TIMERS)
+        )
+        counted = int(micro) // int(whole) if whole and not self.is_pipelined else None
         return count(self.settings, "gradient_accumulation_steps") or counted or None
 
     @functools.cached_property
@@ -66,7 +68,8 @@ def _exceeds_timers(rows: pl.DataFrame, others: pl.DataFrame) -> bool | None:
     def total_ms(*ops: Op) -> float:
         return float(rows.filter(pl.col("op").is_in(ops))["total_ms"].sum())
 
-    steps_ms = others.filter(is_record(Record.STEP_TIMERS))["printed_ms"].drop_nulls()
+    timers = others.filter(is_record(Record.STEP_TIMERS))
+    steps_ms = (timers["printed_ms"] * timers["repeats"]).drop_nulls()
     gathers_ms = others["text"].str.extract(rf"optimizer_allgather: ({DECIMAL})").drop_nulls().cast(pl.Float64)
     calls_ms = total_ms(Op.ALL_REDUCE, Op.REDUCE, Op.REDUCE_SCATTER, Op.ALL_GATHER)
     if 0 < _UNTIMED_FACTOR * float(steps_ms.sum()) < calls_ms:

@@ -1,5 +1,6 @@
 """DeepSpeed's lines as records. Every pattern finds its line anywhere in the text, since bars get glued in front."""
 
+from collections.abc import Callable
 from enum import StrEnum
 
 import polars as pl
@@ -53,10 +54,10 @@ RECORDS: dict[str, pl.DataType] = {
     "printed_ms": pl.Float64(),  # A call's time, which may be a running total; a step's, where its line gives one.
     "algbw_gbps": pl.Float64(),
     "busbw_gbps": pl.Float64(),
-    "repeats": pl.UInt32(),
+    "repeats": pl.UInt32(),  # The lines that the record stands for.
     "rolled_ms": pl.Float64(),  # The mean time of calls that were rolled up into this record, and null on any other.
     "step": pl.Int64(),
-    "text": pl.String(),  # Of any line but a call's.
+    "text": pl.String(),  # Of a line that is read further once its neighbours are known.
 }
 
 UNIT_BYTES = {unit: 1024**power for power, unit in enumerate(("B", "KB", "MB", "GB", "TB"))}
@@ -68,6 +69,7 @@ LABEL = r"[A-Za-z_][A-Za-z0-9_.]*(?: \| \[Caller Func: [A-Za-z0-9_.<>]+\])?"
 # [2024-03-01 10:00:00,123] [INFO] [logging.py:96:log_dist] [Rank 0]
 _STAMP = r"\[(20[0-9]{2}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}:[0-9]{2},[0-9]{3})\]"
 _RECORD_START = rf"{_STAMP} \[[A-Z]+\] \[[^\]]*\] (?:\[Rank \d+\] )?|\[Rank \d+\] "
+_GLUED = r".\[20[0-9]{2}-[0-9]{2}-[0-9]{2} |(?:[^ ]|[^\]] )\[Rank "
 # comm op: all_reduce | [Caller Func: f] | time (ms): 4.00 | msg size: 16.0 MB | algbw (Gbps): 67.11 | busbw (Gbps): ..
 # Since 0.7.0. AICB's patch adds "| group: [0, 4, 8, 12]", and its reader takes the fields in any order.
 _CALL_FIELDS = {
@@ -126,17 +128,23 @@ _MAX_TEXT = 2**12
 
 def scan(lines: pl.DataFrame) -> pl.DataFrame:
     text = pl.col("text")
-    found = lines.filter(text.str.contains(_ANY_PATTERN))
-    if not found["text"].str.contains("config.py:", literal=True).any():  # Rows of JSON count only within a dump.
-        found = found.filter(~text.str.contains('^ +"'))
-    if found.is_empty():
+    rest = lines.filter(text.str.contains(_ANY_PATTERN))
+    if not rest["text"].str.contains("config.py:", literal=True).any():  # Rows of JSON count only within a dump.
+        rest = rest.filter(~text.str.contains('^ +"'))
+    if rest.is_empty():
         return pl.DataFrame(schema=RECORDS)
-    found = _unglued(found).filter(~text.str.contains(_OTHER_SPEAKER)).with_row_index("order")
-    stamp = text.str.extract(_STAMP).str.to_datetime("%Y-%m-%d %H:%M:%S,%3f", time_unit="ms", strict=False)
-    found = found.with_columns(stamp_ms=stamp.to_physical())
-    is_call = text.str.contains(_PATTERNS[Record.CALL], literal=True)
-    parts = [_calls(found.filter(is_call)), _other_records(found.filter(~is_call))]
-    return pl.concat(with_all_columns(part, "order") for part in parts).sort("order").drop("order")
+    rest = _unglued(rest).filter(~text.str.contains(_OTHER_SPEAKER)).with_row_index("order")
+    parts = []
+    for record, pattern in _PATTERNS.items():
+        if not rest.is_empty() and (matches := rest["text"].str.contains(pattern)).any():
+            read = _READERS.get(record, _with_text)(
+                rest.filter(matches).with_columns(_stamp_ms(), record=pl.lit(record.value))
+            )
+            parts.append(with_all_columns(read, "order", "prefix"))
+            rest = rest.filter(~matches)
+    if not parts:
+        return pl.DataFrame(schema=RECORDS)
+    return _without_stray_words(pl.concat(parts).sort("order")).drop("order", "prefix")
 
 
 def with_all_columns(records: pl.DataFrame, *further: str) -> pl.DataFrame:
@@ -162,61 +170,81 @@ def size_bytes_of(fields: pl.Expr) -> pl.Expr:
 def _unglued(lines: pl.DataFrame) -> pl.DataFrame:
     """One row for each record of a line in which a process wrote before another had ended its own."""
     text = pl.col("text")
-    if not lines["text"].str.contains(r".\[(?:[0-9]{4}-[0-9]{2}-[0-9]{2} )|[^\]] ?\[Rank ").any():
+    if not (glued := lines["text"].str.contains(_GLUED)).any():
         return lines
-    return lines.with_columns(text.str.replace_all(_RECORD_START, "\n${0}").str.split("\n")).explode("text")
+    pieces = pl.when(glued).then(text).str.replace_all(_RECORD_START, "\n${0}").fill_null(text).str.split("\n")
+    return lines.with_columns(text=pieces).explode("text")
+
+
+def _stamp_ms() -> pl.Expr:
+    stamp = pl.col("text").str.extract(_STAMP, 0)
+    return (
+        stamp.str.to_datetime("[%Y-%m-%d %H:%M:%S,%3f]", time_unit="ms", strict=False).to_physical().alias("stamp_ms")
+    )
+
+
+def _number(pattern: str) -> pl.Expr:
+    return pl.col("text").str.extract(pattern).cast(pl.Float64, strict=False)
 
 
 def _calls(lines: pl.DataFrame) -> pl.DataFrame:
-    calls = lines.with_columns(
-        pl.col("text").str.extract(pattern).alias(name) for name, pattern in _CALL_FIELDS.items()
-    )
+    fields = (pl.col("text").str.extract(pattern).alias(name) for name, pattern in _CALL_FIELDS.items())
     return (
-        calls.drop("text")
+        lines.with_columns(fields)
+        .drop("text")
         .drop_nulls(["label", "printed_ms", "size"])
         .with_columns(
             pl.col("printed_ms").str.strip_chars_end("| "),
-            record=pl.lit(Record.CALL.value),
             printed_bytes=size_bytes_of(pl.col("size").str.extract_groups(SIZE)),
         )
     )
 
 
-def _other_records(lines: pl.DataFrame) -> pl.DataFrame:
-    text, line = pl.col("text"), pl.col("line")
-    record = pl.coalesce(
-        pl.when(text.str.contains(pattern)).then(pl.lit(name.value)) for name, pattern in _PATTERNS.items()
-    )
-    # Any word alone on a line could head a table's rows, since callers may name their calls.
-    after = pl.struct("record", "line").shift(-1).over("prefix").struct
-    above_row = (after["record"] == Record.TABLE_ROW) & (after["line"] - line <= 2)
-    above_row &= ~is_record(Record.TABLE_LABEL).shift(fill_value=False).over("prefix")
-    heads_rows = text.str.contains(_OP_WORD) | above_row.fill_null(False)
-    own_ms = pl.coalesce(
-        text.str.extract(r"iter time \(s\): ([0-9.]+) ").cast(pl.Float64, strict=False) * 1000,
-        text.str.extract(rf"micro_step time ({DECIMAL})").cast(pl.Float64),
-        pl.when(is_record(Record.STEP_TIMERS, Record.MICRO_TIMERS)).then(_timer_sum_ms()),
-    )
-    return (
-        lines.with_columns(record=record)
-        .filter(pl.col("record").is_not_null(), ~is_record(Record.TABLE_LABEL) | heads_rows)
-        .with_columns(
-            # The end of a topology tells its sizes, and its length grows with the job.
-            pl.when(text.str.len_bytes() > _MAX_TEXT)
-            .then(text.str.head(_MAX_TEXT // 2) + " " + text.str.tail(_MAX_TEXT // 2))
-            .otherwise(text),
-            step=pl.when(is_record(Record.STEP, Record.THROUGHPUT, Record.PIPELINE_STEP)).then(
-                text.str.extract(_STEP_NUMBER)
-            ),
-            printed_ms=pl.when(own_ms > 0).then(own_ms),
-        )
-    )
-
-
-def _timer_sum_ms() -> pl.Expr:
-    """Null on a line that was cut short."""
+def _timers(lines: pl.DataFrame) -> pl.DataFrame:
+    """The sum is null on a line that was cut short, and on the lines of zeros that 0.9 prints."""
     forward, backward, step = (
-        pl.col("text").str.extract(rf"\| (?:{name})(?:_microstep)?: ({DECIMAL})").cast(pl.Float64)
-        for name in ("fwd|forward", "bwd|backward", "step")
+        _number(rf"\| (?:{name})(?:_microstep)?: ({DECIMAL})") for name in ("fwd|forward", "bwd|backward", "step")
     )
-    return forward + backward + step
+    return lines.with_columns(printed_ms=(forward + backward + step).replace(0, None))
+
+
+def _numbered(lines: pl.DataFrame, **figures: pl.Expr) -> pl.DataFrame:
+    return lines.with_columns(step=pl.col("text").str.extract(_STEP_NUMBER), **figures).drop("text")
+
+
+def _throughput(lines: pl.DataFrame) -> pl.DataFrame:
+    """Its time is that of one sample, and its size the peak memory."""
+    return _numbered(
+        lines,
+        printed_ms=1000 / _number(r"CurrSamplesPerSec=([0-9.]+),").replace(0, None),
+        printed_bytes=(_number(r"MaxMemAllocated=([0-9]{1,6}\.[0-9]+)GB") * 2**30).round(),
+    )
+
+
+def _with_text(lines: pl.DataFrame) -> pl.DataFrame:
+    """The end of a topology tells its sizes, and its length grows with the job."""
+    text, half = pl.col("text"), _MAX_TEXT // 2
+    shortened = pl.when(text.str.len_bytes() > _MAX_TEXT).then(text.str.head(half) + " " + text.str.tail(half))
+    return lines.with_columns(shortened.otherwise(text))
+
+
+_READERS: dict[Record, Callable[[pl.DataFrame], pl.DataFrame]] = {
+    Record.CALL: _calls,
+    Record.MICRO_TIMERS: _timers,
+    Record.STEP_TIMERS: _timers,
+    Record.STEP: _numbered,
+    Record.THROUGHPUT: _throughput,
+    Record.PIPELINE_STEP: lambda lines: _numbered(lines, printed_ms=1000 * _number(r"iter time \(s\): ([0-9.]+) ")),
+    Record.EPOCH: lambda lines: lines.with_columns(printed_ms=_number(rf"micro_step time ({DECIMAL})")),
+}
+
+
+def _without_stray_words(records: pl.DataFrame) -> pl.DataFrame:
+    """Callers may name their calls, so any word alone on a line is a table's label if rows follow it."""
+    is_label = is_record(Record.TABLE_LABEL)
+    if not records.select(is_label.any()).item():
+        return records
+    after = pl.struct("record", "line").shift(-1).over("prefix").struct
+    above_row = (after["record"] == Record.TABLE_ROW) & (after["line"] - pl.col("line") <= 2)
+    above_row &= ~is_label.shift(fill_value=False).over("prefix")
+    return records.filter(~is_label | pl.col("text").str.contains(_OP_WORD) | above_row.fill_null(False))

@@ -26,6 +26,8 @@ def warnings(log: Log, steps: Steps, trace: Trace, known: Facts) -> Iterator[str
         yield from _about_waiting(log.summary)
     if not trace.events.is_empty():
         yield from _about_groups(trace, known)
+    if not (thinned := log.others.filter(pl.col("repeats") > 1)).is_empty():
+        yield f"The log has many steps, so from about line {thinned['line'][0]:,} they are averaged in hundreds."
     if steps.marker == Record.CALL:
         yield "The log marks too few steps, so their ends were read from the optimizer's own all-reduces."
     elif steps.marker == Record.STEP_TIMERS and not steps.on_the_clock:
@@ -48,7 +50,8 @@ def _about_times(log: Log) -> Iterator[str]:
             f"If this is DeepSpeed {VERSIONS_WITH_TOTALS}, the summary adds up running totals and all its times are "
             "too long; the log does not give its version."
         )
-    negative = (log.calls["time_ms"] < 0).sum() + ((log.summary.rows["total_ms"] < 0).sum() if log.summary else 0)
+    negative = log.calls.filter(pl.col("time_ms") < 0).height
+    negative += log.summary.rows.filter(pl.col("total_ms") < 0).height if log.summary else 0
     if negative:
         yield f"The log has negative times ({negative:,} of them), which were left out."
     if rolled := log.calls.drop_nulls("rolled_ms")["repeats"].sum():

@@ -77,14 +77,15 @@ def _merit(steps: Steps) -> tuple[bool, bool, int]:
 
 
 def _ends(markers: pl.DataFrame, marker: Record, micro_batches: int | None, batch: int | None) -> pl.DataFrame:
-    step, own_ms = pl.col("step"), pl.col("printed_ms")
-    if marker in _PER_MICRO_BATCH and micro_batches:
-        markers = markers.with_columns(own_ms.rolling_sum(micro_batches)).gather_every(micro_batches, micro_batches - 1)
+    step, own_ms, lines = pl.col("step"), pl.col("printed_ms"), pl.col("repeats").cast(pl.Int64)
     if marker == Record.THROUGHPUT:
-        rate = pl.col("text").str.extract(r"CurrSamplesPerSec=([0-9.]+),").cast(pl.Float64, strict=False)
-        own_ms = pl.when(rate > 0).then(1000 * pl.lit(batch, pl.Float64) / rate)
+        own_ms = own_ms * pl.lit(batch, pl.Float64)
     if markers["step"].count() == 0:
-        markers = markers.with_columns(step=pl.int_range(1, pl.len() + 1))
+        per_step = (micro_batches or 1) if marker in _PER_MICRO_BATCH else 1
+        of_step = (
+            pl.when(lines > 1).then(own_ms * per_step).otherwise(own_ms.rolling_sum(min(per_step, markers.height)))
+        )
+        markers = markers.with_columns(step=lines.cum_sum() // per_step, printed_ms=of_step)
     # A second engine in the job repeats the numbers, and a resumed run does not begin at 1.
     markers = markers.filter(step > step.cum_max().shift(fill_value=0))
     steps = step.diff().fill_null(pl.min_horizontal(step, step.diff().min()))

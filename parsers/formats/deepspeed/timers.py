@@ -21,6 +21,9 @@ _FIELD = rf"\| (?P<name>\w+): (?P<ms>{DECIMAL})"
 def timers_of(others: pl.DataFrame, steps: Steps) -> pl.DataFrame | None:
     """As `schema.TIMERS`, with the names of 0.10.1 and later."""
     lines = others.filter(is_record(*TIMERS), pl.col("text").is_not_null())
+    lines = lines.with_columns(
+        pl.when(~is_record(Record.STEP_TIMERS) | pl.col("printed_ms").is_not_null()).then("text")
+    )
     if lines.is_empty() or steps.marker is None:
         return None
     name, field = pl.col("name"), pl.col("field").str.extract_groups(_FIELD)
@@ -32,7 +35,7 @@ def timers_of(others: pl.DataFrame, steps: Steps) -> pl.DataFrame | None:
         .with_columns(field.struct["name"], time_s=field.struct["ms"].cast(pl.Float64) / 1000)
         .with_columns(name.str.replace_many(["_microstep", "forward", "backward"], ["", "fwd", "bwd"]))
     )
-    # The per-step line repeats the sum of the micro-batches' lines, except that 0.9 prints zeros in it.
+    # The per-step line repeats the sum of the micro-batches' lines, which stand in where it is missing or zero.
     sums = fields.group_by("step", "name", "record", maintain_order=True).agg(
         time_s=pl.col("time_s").sum() / pl.col("covered").first()
     )
