@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from commtrace.replay.workload import Timeline, Work
+from commtrace.replay.workload import Timeline, Work, Workload
 
 _ROUNDING = 1e-9
 
@@ -21,9 +21,14 @@ class Breakdown(NamedTuple):
 def breakdown_of(timeline: Timeline, without_communication: Timeline) -> Breakdown:
     free = without_communication
     compute_s = busy_s(free, Work.COMPUTE, Work.COPY)
-    occupied_s = busy_s(free, Work.COMPUTE, Work.COPY, Work.HOST)
+    occupied_s = busy_s(free, Work.COMPUTE, Work.COPY, Work.HOST) if _has_host_time(free.workload) else compute_s
     parts_s = (compute_s, timeline.step_s - free.step_s, free.step_s - occupied_s, occupied_s - compute_s)
     return Breakdown(*(part_s if part_s > _ROUNDING * timeline.step_s else 0.0 for part_s in parts_s))
+
+
+def _has_host_time(workload: Workload) -> bool:
+    on_host = np.array([activity.work == Work.HOST for activity in workload.graph.activities])
+    return bool(workload.delay_s.any() or workload.duration_s[on_host[workload.graph.activity]].any())
 
 
 def busy_s(timeline: Timeline, *works: Work) -> float:

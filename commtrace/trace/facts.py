@@ -99,7 +99,11 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     origins: dict[str, Origin] = {}
 
     def known(self) -> dict[str, Any]:
-        return {name: value for name in FACT_NAMES if (value := getattr(self, name)) is not None}
+        return {
+            name: value
+            for name, value in zip(FACT_NAMES, msgspec.structs.astuple(self), strict=False)
+            if value is not None
+        }
 
     def learn(self, origin: Origin, **values: Any) -> Self:
         """These facts with `values` in place of what they held. A None changes nothing."""

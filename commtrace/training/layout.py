@@ -1,5 +1,6 @@
 """How a job's ranks divide into groups, after Megatron's `parallel_state.py`."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -45,6 +46,7 @@ class Layout(msgspec.Struct, frozen=True, cache_hash=True):
         """Expert layers divide the same ranks again, so ep does not multiply the GPU count."""
         return self.gpus // (self.etp * self.ep * self.pp)
 
+    @lru_cache(maxsize=4096)  # noqa: B019
     def axis(self, role: Role) -> Axis:
         match role:
             case Role.TP:

@@ -29,7 +29,7 @@ class Memory(msgspec.Struct, frozen=True):
         return self.state_bytes + self.activation_bytes + self.working_bytes
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=8192)
 def peak_memory(job: Job) -> Memory:
     """Only the first stage, the last and the first with a full share of layers can be the fullest."""
     stages = {0, min(1, job.layout.pp - 1), job.layout.pp - 1}

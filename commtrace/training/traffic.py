@@ -5,6 +5,7 @@ Sizes are whole buffers. Scalars such as the loss and the gradient norm are left
 
 import math
 from collections import defaultdict
+from functools import lru_cache
 from typing import NamedTuple
 
 from commtrace.trace.operations import Op, Role
@@ -34,6 +35,7 @@ def activation_bytes(job: Job) -> float:
     return job.tokens * job.model.hidden * job.element_bytes
 
 
+@lru_cache(maxsize=64)
 def layer_calls(job: Job, backward: bool) -> list[Calls]:
     """One layer's pass over one micro-batch, without recomputation."""
     return [*_tensor_calls(job, backward), *_context_calls(job, backward), *_expert_calls(job)]

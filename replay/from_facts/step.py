@@ -34,6 +34,11 @@ class Fit(NamedTuple):
     stall_s: float = 0.0
 
 
+class _Overlaps(NamedTuple):
+    gathers: bool
+    reduces: bool
+
+
 @dataclasses.dataclass(frozen=True)
 class Step:
     job: Job
@@ -59,13 +64,15 @@ class Step:
         local_s = self.table[..., _COMPUTE] * fit.compute
         local_s[:, :, Slot.STALL] += fit.stall_s
         pp, cells = self.job.layout.pp, self.table.reshape(-1, len(Price._fields))
-        routes, route_of_cell = _routes(self.job.layout, self.shape, self.table[:pp, ..., _ON_NETWORK].tobytes())
+        overlaps = _Overlaps(self.shape.gathers_overlap, self.shape.reduces_overlap)
+        on_network = self.table[:pp, ..., _ON_NETWORK].tobytes()
+        routes, route_of_cell = _routes(self.job.layout, overlaps, _used_cells(self.shape), on_network)
         latency_s, wire_s = ((cells[:, part] * fit.comm)[graph.transfer_cell] for part in (_LATENCY, _WIRE))
         transfers = Transfers(
             latency_s=latency_s * graph.transfer_share,
             wire_s=wire_s * graph.transfer_share,
             size_bytes=cells[:, _SIZE][graph.transfer_cell] * graph.transfer_share,
-            route=route_of_cell[graph.transfer_cell],
+            route=np.concatenate([route_of_cell] * self.job.vpp)[graph.transfer_cell],
             movable=graph.movable,
             calls=cells[:, _CALLS][graph.transfer_cell] * graph.transfer_share,
         )
@@ -112,22 +119,28 @@ def _copies(layout: Layout, axis: Axis | None) -> tuple[range, ...]:
 
 
 @lru_cache(maxsize=512)
-def _routes(layout: Layout, shape: Shape, on_network: bytes) -> tuple[list[Route], Indices]:
-    """The routes, and the route of each cell. `on_network` is that column of the first `pp` chunks' cells."""
-    pp, graph = layout.pp, step_graph(shape)
-    crosses = np.frombuffer(on_network).reshape(pp, 2, len(Slot))
-    route_of_cell = np.zeros((pp, 2, len(Slot)), np.int32)
+def _used_cells(shape: Shape) -> bytes:
+    """For each (stage, backward, slot), whether any of the stage's chunks has such a transfer."""
+    pp = shape.pipeline.pp
     used = np.zeros(pp * shape.pipeline.vpp * 2 * len(Slot), np.bool_)
-    used[graph.transfer_cell] = True
+    used[step_graph(shape).transfer_cell] = True
+    return used.reshape(-1, pp, 2, len(Slot)).any(axis=0).tobytes()
+
+
+@lru_cache(maxsize=2048)
+def _routes(layout: Layout, overlaps: _Overlaps, used: bytes, on_network: bytes) -> tuple[Sequence[Route], Indices]:
+    """The routes, and the route of each of the first `pp` chunks' cells. `on_network` is that column of those cells."""
+    crosses = np.frombuffer(on_network).reshape(layout.pp, 2, len(Slot))
+    route_of_cell = np.zeros(crosses.shape, np.int32)
     routes: dict[Route, int] = {}
-    for stage, backward, slot in np.argwhere(used.reshape(-1, pp, 2, len(Slot)).any(axis=0)).tolist():
+    for stage, backward, slot in np.argwhere(np.frombuffer(used, np.bool_).reshape(crosses.shape)).tolist():
         link = Link.NETWORK if crosses[stage, backward, slot] else Link.SCALE_UP
-        route = _route(layout, shape, stage, bool(backward), Slot(slot), link)
+        route = _route(layout, overlaps, stage, bool(backward), Slot(slot), link)
         route_of_cell[stage, backward, slot] = routes.setdefault(route, len(routes))
-    return list(routes), np.tile(route_of_cell.ravel(), shape.pipeline.vpp)
+    return tuple(routes), route_of_cell.ravel()
 
 
-def _route(layout: Layout, shape: Shape, stage: int, backward: bool, slot: Slot, link: Link) -> Route:
+def _route(layout: Layout, overlaps: _Overlaps, stage: int, backward: bool, slot: Slot, link: Link) -> Route:
     first, last = layout.first_rank(stage), layout.pp - 1
     if slot == Slot.SEND:
         lane = Stream.BACKWARD_SEND if backward else Stream.FORWARD_SEND
@@ -138,6 +151,6 @@ def _route(layout: Layout, shape: Shape, stage: int, backward: bool, slot: Slot,
         return Route(Role.EMBEDDING, link, (0, last), ends, _copies(layout, None), Stream.MAIN.name)
     role = {Slot.TP: Role.TP, Slot.CP: Role.CP, Slot.EP: Role.EP}.get(slot, Role.DP)
     axis = layout.gradient_axis if role == Role.DP else layout.axis(role)
-    beside = (slot == Slot.GATHER and shape.gathers_overlap) or (slot == Slot.REDUCE and shape.reduces_overlap)
+    beside = (slot == Slot.GATHER and overlaps.gathers) or (slot == Slot.REDUCE and overlaps.reduces)
     lane = Stream[slot.name] if beside else Stream.MAIN
     return Route(role, link, (stage,), axis.group_of(first), _copies(layout, axis), lane.name)
