@@ -59,11 +59,9 @@ def rank_in_name(file_name: str) -> int | None:
 def one_per_rank(traces: Sequence[Trace]) -> list[Trace]:
     """Each file's Trace, the later of two that have one rank. A file whose name gave no rank gets a free one."""
     kept: dict[int, Trace] = {}
-    nameless, remarks = [], []
+    nameless, remarks = list[Trace](), list[str]()
     for trace in traces:
-        if trace.ranks.is_empty():
-            remarks += trace.warnings
-        elif (rank := trace.ranks["rank"][0]) is None:
+        if (rank := trace.ranks["rank"][0]) is None:
             nameless.append(trace)
         else:
             if rank in kept:

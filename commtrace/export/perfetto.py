@@ -14,7 +14,7 @@ from commtrace.runtime.files import replacing
 
 _ROWS_AT_ONCE = 100_000
 _ARGUMENTS = ("op", "group", "group_size", "size_bytes", "calls", "peer", "call", "step", "algorithm", "finished")
-END_TO_END = "The input has no start times, so each rank's calls are drawn end to end; --replayed gives a timeline."
+_END_TO_END = "The input has no start times, so each rank's calls are drawn end to end; --replayed gives a timeline."
 
 
 def write_perfetto(run: Run, path: Path) -> tuple[int, list[str]]:
@@ -30,14 +30,14 @@ def write_perfetto(run: Run, path: Path) -> tuple[int, list[str]]:
 
 
 def _slices(run: Run) -> tuple[pl.DataFrame, list[str]]:
-    length_s = pl.col("duration_s") * pl.col("calls")
+    length_s = pl.col("duration_s") * pl.col("calls").clip(1)
     events = event_table(run).with_columns(
         pl.col("rank").fill_null(0), start_s=pl.coalesce("start_s", "launch_s"), length_s=length_s
     )
     remarks = []
     if events["start_s"].null_count() == events.height:
         events = events.with_columns(start_s=(length_s.cum_sum() - length_s).over("rank", "stream"))
-        remarks.append(END_TO_END)
+        remarks.append(_END_TO_END)
     slices = events.drop_nulls("start_s")
     if slices.is_empty():
         raise InputError("the input times no event, so there is nothing to draw; add --replayed, or export --to csv")
@@ -70,8 +70,8 @@ def _lanes(slices: pl.DataFrame) -> pl.Series:
 
 
 def _parts(slices: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    def described(table: pl.DataFrame, what: str, **value: pl.Expr) -> pl.DataFrame:
-        return table.select(ph=pl.lit("M"), name=pl.lit(what), pid="pid", tid="track", args=pl.struct(**value))
+    def described(table: pl.DataFrame, what: str, value: pl.Expr) -> pl.DataFrame:
+        return table.select(ph=pl.lit("M"), name=pl.lit(what), pid="pid", tid="track", args=pl.struct(value))
 
     # Perfetto keeps process and thread 0 for the kernel.
     slices = slices.with_columns(
@@ -79,10 +79,12 @@ def _parts(slices: pl.DataFrame) -> Iterator[pl.DataFrame]:
     )
     ranks = slices.unique("rank", keep="first").sort("rank")
     others = pl.when(pl.col("stands_for") > 1).then(pl.format(" (and {} like it)", pl.col("stands_for") - 1))
-    yield described(ranks, "process_name", name=pl.format("rank {}{}", "rank", others.otherwise(pl.lit(""))))
-    yield described(ranks, "process_sort_index", sort_index=pl.col("rank"))
+    yield described(ranks, "process_name", pl.format("rank {}{}", "rank", others.otherwise(pl.lit(""))).alias("name"))
+    yield described(ranks, "process_sort_index", pl.col("rank").alias("sort_index"))
     tracks = slices.group_by("pid", "track", "stream").agg(pl.col("kind").unique().sort().str.join(", ")).sort("track")
-    yield described(tracks, "thread_name", name=pl.format("stream {}: {}", "stream", "kind").fill_null(pl.col("kind")))
+    yield described(
+        tracks, "thread_name", pl.coalesce(pl.format("stream {}: {}", "stream", "kind"), "kind").alias("name")
+    )
     for kind in slices.partition_by("kind"):
         held = [name for name in _ARGUMENTS if kind[name].null_count() < kind.height]
         for part in kind.iter_slices(_ROWS_AT_ONCE):
@@ -92,7 +94,7 @@ def _parts(slices: pl.DataFrame) -> Iterator[pl.DataFrame]:
                 cat="kind",
                 pid="pid",
                 tid="track",
-                ts=pl.col("start_ns") / 1e3,
-                dur=pl.col("length_ns") / 1e3,
+                ts=(pl.col("start_ns") / 1e3).round(3),
+                dur=(pl.col("length_ns") / 1e3).round(3),
                 args=pl.struct(held),
             )

@@ -90,11 +90,14 @@ def _events(timeline: Timeline) -> pl.DataFrame:
         start_ns=start_ns,
         duration_ns=end_ns - start_ns,
     )
-    whole_calls = pl.col("calls").round().clip(1).fill_null(1)
-    return _with_peers(events, workload.routes).select(
-        pl.exclude("bytes", "calls"),
-        calls=whole_calls.cast(pl.Int64),
-        size_bytes=pl.when(pl.col("bytes") > 0).then((pl.col("bytes") / whole_calls).round()).cast(pl.Int64),
+    calls_so_far = pl.col("calls").fill_null(1).cum_sum().round()
+    return (
+        _with_peers(events, workload.routes)
+        .with_columns(size_bytes=(pl.col("bytes") / pl.col("calls")).round().cast(pl.Int64, strict=False))
+        # A transfer may hold part of a call, so the parts of equal calls are added up before they are rounded.
+        .with_columns(calls=(calls_so_far - calls_so_far.shift(fill_value=0)).over("rank", "group", "op", "size_bytes"))
+        .with_columns(pl.col("size_bytes").replace(0, None))
+        .drop("bytes")
     )
 
 

@@ -9,7 +9,7 @@ from commtrace.runtime.errors import InputError
 from commtrace.trace.facts import Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import Op, Role
-from commtrace.trace.schema import EVENTS, GROUPS, Kind, conform
+from commtrace.trace.schema import EVENTS, GROUPS, conform
 from commtrace.training.job import Job
 from commtrace.training.traffic import stage_calls
 
@@ -33,13 +33,22 @@ def single_calls(run: Run, job: Job | None) -> Run:
     events = events.with_columns(calls=calls.cast(pl.Int64), row=pl.int_range(pl.len()))
     if job:
         events, groups = _unmixed(events, groups, job)
-    check_nodes(events["calls"].sum())
-    events = events.with_columns(pl.col("calls").clip(1).repeat_by(pl.col("calls").clip(1)).alias("copy")).explode(
-        "copy"
-    )
+    check_nodes(events.select(pl.col("calls").cast(pl.Float64).sum()).item())
+    events = _with_placeholders(events)
+    events = events.with_columns(copy=pl.int_ranges("calls")).explode("copy")
     if run.replayed:
         events = _sharing_time(events)
     return dataclasses.replace(run, trace=_renumbered(run, events.drop("copy"), groups))
+
+
+def _with_placeholders(events: pl.DataFrame) -> pl.DataFrame:
+    """A row that is left with no call stays as a moment of no length, for the sake of what waits on it."""
+    empty = pl.col("calls") == 0
+    return events.with_columns(
+        pl.when(~empty).then(pl.col("kind", "op", "group", "call", "peer", "size_bytes")),
+        duration_ns=pl.when(empty).then(0).otherwise("duration_ns"),
+        calls=pl.col("calls").clip(1),
+    )
 
 
 def _unmixed(events: pl.DataFrame, groups: pl.DataFrame, job: Job) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -79,9 +88,7 @@ def _unmixed(events: pl.DataFrame, groups: pl.DataFrame, job: Job) -> tuple[pl.D
         .filter(pl.col("calls") > 0)
         .with_columns(name=pl.col("op").cast(pl.String).cast(pl.Categorical))
     )
-    emptied = events.filter(mixed).join(dealt, on="row", how="anti")
-    emptied = emptied.with_columns(pl.lit(None, EVENTS[name]).alias(name) for name in ("op", "group", "size_bytes"))
-    emptied = emptied.with_columns(kind=pl.lit(Kind.COMPUTE.value, EVENTS["kind"]), calls=pl.lit(1, pl.Int64))
+    emptied = events.filter(mixed).join(dealt, on="row", how="anti").with_columns(calls=pl.lit(0, pl.Int64))
     events = pl.concat([part.select(*EVENTS, "row") for part in (events.filter(~mixed), dealt, emptied)])
     added = real.select("group", "ranks", name="role", size=pl.col("ranks").list.len(), origin=pl.lit(Origin.DERIVED))
     return events.sort("row", maintain_order=True), pl.concat([groups, conform(added, GROUPS)])

@@ -7,7 +7,7 @@ import polars as pl
 from commtrace.export.replayed import Run
 from commtrace.runtime.files import replacing
 
-# A cell that starts with one of these is a formula (OWASP, "CSV Injection"). So is one after a comma's local stand-ins.
+# A cell that starts with one of these is a formula. In some locales a semicolon or a tab starts a cell too.
 _FORMULA = r"(^|[;\t\r\n])(\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}])"
 
 
@@ -28,7 +28,7 @@ def event_table(run: Run) -> pl.DataFrame:
         *("group_size", "peer", "call", "size_bytes", "calls", "calls_per_step", "stream"),
         ((pl.col("launch_ns") - zero_ns) / 1e9).alias("launch_s"),
         ((pl.col("start_ns") - zero_ns) / 1e9).alias("start_s"),
-        (pl.col("duration_ns") / 1e9 / (pl.col("calls") if run.replayed else 1)).alias("duration_s"),
+        (pl.col("duration_ns") / 1e9 / (pl.col("calls").clip(1) if run.replayed else 1)).alias("duration_s"),
         *("timing", "finished", "algorithm", "origin"),
     )
 

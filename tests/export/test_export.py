@@ -89,6 +89,14 @@ def test_chakra_of_a_replay_unfolds_every_rank_and_collective(described, tmp_pat
     assert runs_to_the_end(tmp_path / "out")
 
 
+def test_a_replay_of_a_summary_keeps_the_sizes_of_its_calls(tmp_path):
+    events = pl.DataFrame({"op": "all_gather", "size_bytes": [512, 65536], "calls": [30, 70], "duration_ns": 10**5})
+    facts = Facts().learn(Origin.ASSUMED, gpus=2, gpu="h100-sxm", step_s=1.0, steps=10)
+    trace = Trace.of(facts, events=events.with_columns(rank=0, timing=pl.lit("mean")))
+    api.export(trace, "chakra", tmp_path / "out", replayed=True)
+    assert [(row.size_bytes, row.calls) for row in api.parse(tmp_path / "out").rows] == [(512, 3), (65536, 7)]
+
+
 def test_chakra_gives_a_gather_its_share_and_copies_unrecorded_ranks(tmp_path):
     events = pl.DataFrame({"rank": [0], "op": "all_gather", "group": 0, "size_bytes": 4000, "duration_ns": 9000})
     groups = pl.DataFrame({"group": [0], "name": "tp", "size": 2, "ranks": [[0, 1]]})
@@ -152,3 +160,12 @@ def test_csv_holds_no_formula(tmp_path):
         rows = list(csv.DictReader(file))
     assert [row["name"] for row in rows] == ["'=1+1", "'+1", "'-1", "'@SUM(A1)", "' \t=1", "a;'=1", names[-1]]
     assert (rows[0]["duration_s"], rows[0]["size_bytes"]) == ("0.000001500", "")
+
+
+def test_the_documented_python_example_runs(samples, tmp_path, monkeypatch):
+    example = (samples.parent / "docs/export.md").read_text().split("```python")[1].split("```")[0]
+    (tmp_path / "sample_logs").symlink_to(samples)
+    monkeypatch.chdir(tmp_path)
+    exec(example, names := {})
+    comm = api.load(samples / "profiler/gloo_4rank").comm().collect()
+    assert names["seconds"]["duration_s"].sum() == pytest.approx(comm["duration_ns"].sum() / 1e9)

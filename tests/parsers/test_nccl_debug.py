@@ -1,6 +1,7 @@
 import pytest
 
 from commtrace import api
+from commtrace.parsers.formats import nccl_debug
 from tests.parsers.nccl_lines import call, init, inspected, line
 
 WORLD = [0, 1, 2, 3]
@@ -111,6 +112,15 @@ def test_one_file_per_process_gives_the_same_run(write):
     lines = (init(WORLD) + call(WORLD)).splitlines(keepends=True)
     parsed = api.parse([write("".join(lines[rank::4]), f"nccl.{rank}") for rank in reversed(WORLD)])
     assert (table(parsed), parsed.trace.warnings) == ([("world", 4, "all_reduce", 4000, 1, None)], ())
+
+
+def test_the_path_for_large_logs_gives_the_same_events(samples, write, monkeypatch):
+    lines = (samples / "nccl/synthetic_nccl_debug.log").read_text().splitlines(keepends=True)
+    path = write("".join(("", " 3: ", "\x1b[0m", "50%\r")[n % 4] + text for n, text in enumerate(lines)))
+    expected = api.load(samples / "nccl/synthetic_nccl_debug.log").events
+    monkeypatch.setattr("commtrace.parsers.batches.SIFT_FROM_BYTES", 0)
+    monkeypatch.setattr("commtrace.parsers.logs.log_formats", lambda: [nccl_debug.FORMAT])
+    assert api.load(path).events.equals(expected)
 
 
 def test_a_restart_is_a_launch_of_its_own(write):

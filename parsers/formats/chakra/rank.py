@@ -76,7 +76,7 @@ def _messages(data: bytes) -> tuple[dict[bytes, Any], dict[int, Node], list[_Pro
 
     header: dict[bytes, Any] = {}
     nodes: dict[int, Node] = {}
-    groups, damaged = [], 0
+    groups, damaged = list[_ProcessGroup](), 0
     for number, frame in enumerate(frames(data)):
         try:
             message = message_class("Node" if number else "GlobalMetadata").FromString(frame or b"")

@@ -56,7 +56,7 @@ def read(source: Source, options: ReadOptions) -> Trace:
         ) from None
     except (ValueError, RecursionError, msgspec.MsgspecError) as error:
         cause = "nested too deeply" if isinstance(error, RecursionError) else error
-        return Trace.of(warnings=[f"{source.name}: left out, as it is no whole flight recorder dump ({cause})."])
+        raise InputError(f"{source.name}: not a whole flight recorder dump ({cause}); copy it again") from error
     entries = [entry for item in dump.entries if (entry := _entry(item))]
     by_group: dict[tuple[str, str], list[Entry]] = defaultdict(list)
     for name, config in dump.pg_config.items():

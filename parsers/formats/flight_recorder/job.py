@@ -8,7 +8,6 @@ from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.kineto.roles import described_role
 from commtrace.parsers.matching import call_ids, missing_ranks, one_per_rank
 from commtrace.parsers.merge import concatenate
-from commtrace.runtime.errors import InputError
 from commtrace.trace.facts import Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import Op, Role
@@ -16,8 +15,6 @@ from commtrace.trace.schema import GROUPS
 
 
 def combine(dumps: Sequence[Trace], options: ReadOptions) -> Trace:
-    if not any(dump.inputs for dump in dumps):
-        raise InputError(dumps[0].warnings[0].replace("left out, as it is ", "").removesuffix(".") + "; dump it again")
     trace = concatenate(one_per_rank(sorted(dumps, key=lambda dump: dump.events["launch_ns"].max() or 0)))
     recorded = sorted(trace.ranks["rank"])
     joined = _joined_groups(trace)

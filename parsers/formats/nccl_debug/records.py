@@ -4,6 +4,8 @@ from enum import StrEnum
 
 import polars as pl
 
+from commtrace.parsers.contract import Sifted
+
 
 class Record(StrEnum):
     CALL = "call"
@@ -21,6 +23,10 @@ _CALL_MARK = ": opCount "
 _ARGUMENTS = (
     r"^(?<count>[0-9]{1,13}) datatype (?<datatype>[0-9]{1,2}) op \S+ root (?<root>-?[0-9]{1,7}) "
     r"comm (?<comm>0x[0-9a-f]+) \[nranks=(?<nranks>[0-9]{1,7})\]"
+)
+_PLAIN_CALL = (
+    r"^(?: *[0-9A-Za-z\[\]<>,._-]+: ?)*[0-9A-Za-z_.-]+:[0-9]+:[0-9]+ \[[0-9]+\] NCCL INFO [A-Za-z]+: opCount "
+    r"[0-9a-z ()\[\]=]+$"
 )
 # "AllGather: 2097152 Bytes -> Algo RING proto SIMPLE channel{Lo..Hi}={0..15}"
 _TUNING_MARK = " Bytes -> "
@@ -61,6 +67,23 @@ def scan(lines: pl.DataFrame) -> pl.DataFrame:
     is_call = pl.col("body").str.contains(_CALL_MARK, literal=True)
     records = pl.concat([_NOTHING, _calls(lines.filter(is_call)), _others(lines.filter(~is_call))], how="diagonal")
     return records.sort("order").select(list(SCHEMA))
+
+
+def sift(chunk: bytes) -> Sifted | None:
+    """Takes the COLL lines that need no cleaning and hold nothing for another format."""
+    if _CALL_MARK.encode() not in chunk[: 2**16]:
+        return None
+    texts = pl.Series("text", [chunk[:-1].decode(errors="replace")]).str.split("\n").explode()
+    lines = texts.to_frame().with_row_index("line").with_columns(file=pl.lit(0, pl.UInt32))
+    plain = texts.str.contains(_PLAIN_CALL)
+    records, rest = scan(lines.filter(plain)).drop("file"), lines.filter(~plain)
+    if records.height + rest.height != lines.height:
+        return None
+    return Sifted(records, (rest["text"] + "\n").str.join().item().encode(), rest["line"])
+
+
+def in_order(records: pl.DataFrame) -> pl.DataFrame:
+    return records.sort("line", maintain_order=True)
 
 
 def _one_record_each(lines: pl.DataFrame) -> pl.DataFrame:
