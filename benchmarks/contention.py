@@ -6,21 +6,25 @@ A transfer event is a chunk, or a whole transfer, going on the wire or leaving i
 placing the jobs and preparing their graphs, but not reading their inputs or compiling.
 """
 
+import dataclasses
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from commtrace import api
 from commtrace.replay.contention.dispatch import dispatch
 from commtrace.replay.contention.jobs_file import JobsFile, read_jobs_file
 from commtrace.replay.contention.tenant import Tenant, shared_cluster, tenant_of
+from commtrace.replay.engine.simulation import Simulation
 from commtrace.replay.schedulers import policies_for
+from commtrace.replay.workload import Floats
 
 JOBS = 32
-STEPS = 4
+SPAN_S = 40
 REPEATS = 3
 LEAST_EVENTS_PER_S = 500_000
 MOST_GROWTH = 13
@@ -45,33 +49,47 @@ def jobs_file() -> JobsFile:
         return read_jobs_file(path)
 
 
-def tenants_of(file: JobsFile, steps: int) -> list[Tenant]:
-    """The slowest job takes `steps` steps and the others more, so that they all contend to about the same end."""
-    catalog = api.hardware()
-    traces = {inputs: api.load(inputs) for inputs in {entry.inputs for entry in file.jobs}}
-    tenants = [tenant_of(entry, traces[entry.inputs], file, catalog) for entry in file.jobs]
-    longest_s = max(tenant.entrant.unhindered.step_s for tenant in tenants)
-    counts = [steps * round(longest_s / tenant.entrant.unhindered.step_s) for tenant in tenants]
-    entries = (msgspec.structs.replace(entry, steps=count) for entry, count in zip(file.jobs, counts, strict=True))
-    return [tenant_of(entry, traces[entry.inputs], file, catalog) for entry in entries]
+def with_steps(tenant: Tenant, steps: float) -> Tenant:
+    return dataclasses.replace(tenant, entry=msgspec.structs.replace(tenant.entry, steps=max(1, round(steps))))
 
 
-def measure(file: JobsFile, scheduler: str, steps: int) -> tuple[int, float]:
-    cluster, policy, times_s = shared_cluster(file, api.hardware()), policies_for(scheduler)[scheduler], []
-    for _ in range(REPEATS):
-        tenants, began_s = tenants_of(file, steps), time.process_time()
-        simulation, _ = dispatch(tenants, cluster, file.nodes, policy)
-        times_s.append(time.process_time() - began_s)
+def simulated(file: JobsFile, tenants: list[Tenant], scheduler: str) -> tuple[Simulation, Floats]:
+    """The simulation, and when each job ended."""
+    cluster, policy = shared_cluster(file, api.hardware()), policies_for(scheduler)[scheduler]
+    simulation, _ = dispatch(tenants, cluster, file.nodes, policy)
     assert not any(simulation.marks_s(job)[0] for job in range(JOBS)), "every job must start at once"
+    return simulation, np.array([simulation.marks_s(job)[-1] for job in range(JOBS)])
+
+
+def balanced_tenants(file: JobsFile) -> list[Tenant]:
+    """With steps that make them end together, since a job that has left makes the others' events cheaper."""
+    traces = {inputs: api.load(inputs) for inputs in {entry.inputs for entry in file.jobs}}
+    tenants = [tenant_of(entry, traces[entry.inputs], file, api.hardware()) for entry in file.jobs]
+    for _ in range(4):
+        _, ends_s = simulated(file, tenants, "sincronia")
+        tenants = [with_steps(each, each.steps * SPAN_S / end_s) for each, end_s in zip(tenants, ends_s, strict=True)]
+    return tenants
+
+
+def measure(file: JobsFile, tenants: list[Tenant], scheduler: str, factor: int) -> tuple[int, float]:
+    times_s = []
+    for _ in range(REPEATS):
+        fresh, began_s = [with_steps(tenant, factor * tenant.steps) for tenant in tenants], time.process_time()
+        simulation, ends_s = simulated(file, fresh, scheduler)
+        times_s.append(time.process_time() - began_s)
     events, cpu_s = simulation.events, min(times_s)
-    print(f"{scheduler:14} {steps:5} steps {events:12,} events {cpu_s:7.2f} s {events / cpu_s:12,.0f} events/s")
+    print(
+        f"{scheduler:13} {simulation.passes_done:6,} steps, {ends_s.sum() / ends_s.max():4.1f} jobs at a time: "
+        f"{events:9,} events in {cpu_s:5.2f} s, {events / cpu_s:9,.0f} a second"
+    )
     return events, cpu_s
 
 
 def main() -> int:
     file = jobs_file()
-    measure(file, "bytescheduler", STEPS)  # The same chunks with no ranking, as a baseline.
-    (_, short_s), (events, long_s) = (measure(file, "sincronia", steps) for steps in (STEPS, 10 * STEPS))
+    tenants = balanced_tenants(file)
+    measure(file, tenants, "bytescheduler", 1)  # The same chunks with no ranking, as a baseline.
+    (_, short_s), (events, long_s) = (measure(file, tenants, "sincronia", factor) for factor in (1, 10))
     print(f"{events / long_s:,.0f} events per second (target: at least {LEAST_EVENTS_PER_S:,})")
     print(f"ten times the steps: {long_s / short_s:.1f} times the time (target: at most {MOST_GROWTH})")
     return int(events / long_s < LEAST_EVENTS_PER_S or long_s / short_s > MOST_GROWTH)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from commtrace.hardware.cluster import Link as Link
 from commtrace.trace.operations import Op
 
 Indices = NDArray[np.int32]
@@ -21,11 +22,6 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 NO_TRANSFER = -1
-
-
-class Link(StrEnum):
-    SCALE_UP = "scale-up"
-    NETWORK = "network"
 
 
 class Work(StrEnum):

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from commtrace.cli.options import Command
+from commtrace.cli.options import Command, decorated
 from commtrace.replay.schedulers import ADMISSIONS, ALL, DEFAULT, ORDERINGS, SCHEDULER_NAMES, WEIGHTINGS, Options
 from commtrace.runtime.units import parse_size_bytes
 
@@ -28,4 +28,4 @@ def scheduler_options(command: Command) -> Command:
         click.option("--weighting", metavar="NAME", help=f"Sincronia's weights: {', '.join(WEIGHTINGS)}."),
         click.option("--compression", is_flag=True, help="Compress all but the top priority to a quarter. Lossy."),
     ]
-    return functools.reduce(lambda function, option: option(function), reversed(options), with_scheduling)
+    return decorated(with_scheduling, options)

@@ -4,11 +4,10 @@ import numpy as np
 
 from commtrace.replay.engine.board import TIE, Board, Records
 from commtrace.replay.engine.compiling import bare_kernel
-from commtrace.replay.engine.links import Links
-from commtrace.replay.engine.sharing import share
+from commtrace.replay.engine.links import Links, Unsigned
+from commtrace.replay.engine.sharing import share, take_all
 from commtrace.replay.engine.state import HELD, LATENT, NONE, SENDING, Rules, State
 from commtrace.replay.engine.streams import Costs
-from commtrace.replay.workload import Indices
 
 # As in the SwitchML-omnetpp simulator: a chunk shrinks to a quarter, at 44.5 four-byte elements per nanosecond.
 COMPRESSED_SHARE = 0.25
@@ -21,7 +20,7 @@ def _tied(one: float, other: float) -> bool:
 
 
 @bare_kernel
-def sort_by_priority(jobs: Records, running: Indices) -> None:
+def sort_by_priority(jobs: Records, running: Unsigned) -> None:
     """An insertion sort, since the order changes little from one event to the next. Ties keep the jobs' own order."""
     for place in range(1, len(running)):
         job, hole = running[place], place
@@ -61,16 +60,16 @@ def _start(state: State, costs: Costs, index: int, compressed: bool) -> None:
 def _hold(links: Links, board: Board, route: int, job: int) -> None:
     for i in range(links.first[route], links.first[route + 1]):
         if links.link[i] < links.ports:
-            board.port_scratch[links.link[i]] = job
+            board.holder[links.link[i]] = job
 
 
 @bare_kernel
-def admit(state: State, costs: Costs, links: Links, board: Board, rules: Rules, running: Indices) -> None:
+def admit(state: State, costs: Costs, links: Links, board: Board, rules: Rules, running: Unsigned) -> None:
     """Starts every chunk that may start. Jobs are visited in order, and one that is admitted starts all its offers.
 
     An exclusive job needs its ports free of other jobs' chunks, and a chunk no larger than the last one admitted.
     """
-    flows, holder, closed = state.flows, board.port_scratch, False
+    flows, holder, closed = state.flows, board.holder, False
     holder[:] = NONE
     for index in range(state.clock[0]["flows"]):
         flow = flows[index]
@@ -80,7 +79,7 @@ def admit(state: State, costs: Costs, links: Links, board: Board, rules: Rules, 
         elif flow["stage"] != HELD:
             closed |= rules.rounds
             if rules.exclusive:
-                _hold(links, board, flow["route"], flow["job"])
+                _hold(links, board, flow["route"], np.int64(flow["job"]))
 
     top, limit_bytes = np.nan, np.inf
     for job in running:
@@ -113,7 +112,7 @@ def admit(state: State, costs: Costs, links: Links, board: Board, rules: Rules, 
 
 
 @bare_kernel
-def grant(state: State, links: Links, jobs: Records, rules: Rules, running: Indices, capacity: Records) -> None:
+def grant(state: State, links: Links, jobs: Records, rules: Rules, running: Unsigned, capacity: Records) -> None:
     """Capacity goes in priority order, and is shared max-min among equals."""
     flows, count = state.flows, 0
     for link in range(links.links):
@@ -128,5 +127,8 @@ def grant(state: State, links: Links, jobs: Records, rules: Rules, running: Indi
         if count and (
             last or (rules.prioritised and not _tied(jobs[job]["priority"], jobs[running[place + 1]]["priority"]))
         ):
-            share(links, flows, state.rising[:count], capacity)
+            if count == 1:
+                flows[state.rising[0]]["speed"] = take_all(links, flows[state.rising[0]]["route"], capacity)
+            else:
+                share(links, flows, state.rising[:count], capacity)
             count = 0

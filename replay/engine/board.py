@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from commtrace.replay.workload import Floats, Indices
+from commtrace.replay.engine.links import Unsigned
+from commtrace.replay.workload import Floats
 
 Records = NDArray[Any]
 
@@ -35,11 +36,13 @@ class Board(NamedTuple):
     """Ports are the links that jobs can share: nodes' NICs and racks' uplinks."""
 
     jobs: Records  # Of JOB.
-    active: Indices  # The jobs that have an offer.
-    demand_s: Floats  # (job, port): the time that its offers still need there. A scheduler may overwrite it with 0.
-    first_port: Indices  # Job j can use the ports `port[first_port[j]:first_port[j + 1]]`.
-    port: Indices
-    first_user: Indices  # Likewise the jobs that can use a port, in ascending order.
-    user: Indices
-    port_scratch: Floats
+    active: Unsigned  # The jobs that have an offer.
+    demand_s: (
+        Floats  # (port, job): the time that the job's offers still need there. A scheduler may overwrite it with 0.
+    )
+    first_port: Unsigned  # Job j can use the ports `port[first_port[j]:first_port[j + 1]]`.
+    port: Unsigned
+    job_scratch: Floats  # (2, job)
+    total_s: Floats  # Per port: the sum of `demand_s`. A scheduler may overwrite it.
+    holder: Floats  # Per port, for admission: the job whose chunk is on it.
     weighting: int

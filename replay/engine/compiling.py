@@ -12,6 +12,13 @@ def bare_kernel(function: Function) -> Function:
     return compiled
 
 
+def inlined_kernel(function: Function) -> Function:
+    """A bare kernel that is copied into its callers. A call passes seven words for every array."""
+    compiled = bare_kernel(function)
+    getattr(compiled, "targetoptions", {})["forceinline"] = True
+    return compiled
+
+
 def taking_kernel(outer: Any, inner_argument: object, *arguments: object) -> Any:
     """`outer(inner, *arguments)`, compiled once for every kernel `inner(inner_argument) -> None`.
 

@@ -5,17 +5,19 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from commtrace.replay.workload import Floats, Indices, Route
+from commtrace.replay.workload import Floats, Route
 
+Unsigned = NDArray[np.uint32]  # An index that cannot be negative spares Numba a test at every use.
 Loads = Mapping[Hashable, float]
 
 
 class Links(NamedTuple):
     """Route r fills `link[i]` to the share `load[i]` at full speed, for i from `first[r]` up to `first[r + 1]`."""
 
-    first: Indices
-    link: Indices
+    first: Unsigned
+    link: Unsigned
     load: Floats
     rate: Floats  # Per route: one GPU's rate at full speed, which is what fair sharing equalises.
     links: int
@@ -26,8 +28,8 @@ def links_from(loads_by_route: Sequence[Loads], rates: Sequence[float], ports: S
     numbers = {name: number for number, name in enumerate(ports)}
     link = [numbers.setdefault(name, len(numbers)) for loads in loads_by_route for name in loads]
     return Links(
-        np.cumsum([0, *map(len, loads_by_route)], dtype=np.int32),
-        np.array(link, np.int32),
+        np.cumsum([0, *map(len, loads_by_route)], dtype=np.uint32),
+        np.array(link, np.uint32),
         np.array([load for loads in loads_by_route for load in loads.values()], np.float64),
         np.array(rates, np.float64),
         len(numbers),

@@ -5,11 +5,11 @@ import numpy as np
 from commtrace.replay.engine.board import TIE, Board
 from commtrace.replay.engine.compiling import bare_kernel
 from commtrace.replay.engine.heap import pop, push
-from commtrace.replay.engine.links import Links
+from commtrace.replay.engine.links import Links, Unsigned
 from commtrace.replay.engine.order import END, Order
 from commtrace.replay.engine.state import HELD, NONE, Rules, State
 from commtrace.replay.engine.streams import Costs, Progress
-from commtrace.replay.workload import NO_TRANSFER, Indices
+from commtrace.replay.workload import NO_TRANSFER
 
 
 @bare_kernel
@@ -49,13 +49,14 @@ def choose_offers(state: State, costs: Costs, progress: Progress, rules: Rules) 
 
 
 @bare_kernel
-def tally(state: State, costs: Costs, progress: Progress, links: Links, board: Board, running: Indices) -> int:
+def tally(state: State, costs: Costs, progress: Progress, links: Links, board: Board, running: Unsigned) -> int:
     """Fills the board, chains each job's flows, and gives the number of active jobs."""
+    board.total_s[:] = 0.0
     for job in running:
         offer, state.runs[job]["first_flow"] = board.jobs[job], NONE
         offer["left_s"], offer["whole_s"], offer["depth"], offer["waiting_since_s"] = 0.0, 0.0, np.inf, np.inf
         for i in range(board.first_port[job], board.first_port[job + 1]):
-            board.demand_s[job, board.port[i]] = 0.0
+            board.demand_s[board.port[i], job] = 0.0
     for index in range(state.clock[0]["flows"]):
         flow = state.flows[index]
         job, transfer, route = flow["job"], flow["transfer"], flow["route"]
@@ -70,7 +71,8 @@ def tally(state: State, costs: Costs, progress: Progress, links: Links, board: B
                 offer["waiting_since_s"] = min(offer["waiting_since_s"], progress.met_s[transfer])
             for i in range(links.first[route], links.first[route + 1]):
                 if links.link[i] < links.ports:
-                    board.demand_s[job, links.link[i]] += left_s * links.load[i]
+                    board.demand_s[links.link[i], job] += left_s * links.load[i]
+                    board.total_s[links.link[i]] += left_s * links.load[i]
     count = 0
     for job in running:
         active = board.jobs[job]["depth"] < np.inf

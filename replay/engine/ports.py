@@ -1,4 +1,4 @@
-"""Leaves out the shared links that can decide nothing, so that an event's cost follows what is distinct."""
+"""Leaves out the links that can decide nothing, so that an event's cost follows what is distinct."""
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
@@ -6,23 +6,27 @@ from typing import Any
 
 from commtrace.replay.engine.links import Loads
 
+_ROUNDING = 1e-12
 
-def deciding_ports(loads_by_route: Sequence[Loads], ports: Collection[Any]) -> list[Hashable]:
-    """In sorted order. A port is left out if another carries at least as much of every route that uses it."""
+
+def idle_links(loads_by_route: Sequence[Loads], ports: Collection[Any]) -> set[Hashable]:
+    """The links for which some other port carries at least as much of every route. Of equal ports, the first stays."""
     columns: dict[Hashable, dict[int, float]] = defaultdict(dict)
     for route, loads in enumerate(loads_by_route):
-        for port, load in loads.items():
-            if port in ports:
-                columns[port][route] = load
-    distinct = {tuple(columns[port].items()): port for port in sorted(ports, reverse=True)}
-    by_route: dict[int, list[Any]] = defaultdict(list)
-    for port in distinct.values():
-        for route in columns[port]:
-            by_route[route].append(port)
+        for link, load in loads.items():
+            columns[link][route] = load
 
-    def covered(port: Hashable) -> bool:
-        own = columns[port]
-        rivals = (columns[other] for other in by_route[next(iter(own))] if other != port)
-        return any(all(rival.get(route, 0.0) >= load for route, load in own.items()) for rival in rivals)
+    def covers(port: Hashable, link: Hashable) -> bool:
+        return all(columns[port].get(route, 0.0) >= load - _ROUNDING for route, load in columns[link].items())
 
-    return sorted(port for port in distinct.values() if not covered(port))
+    kept: dict[int, dict[Hashable, None]] = defaultdict(dict)  # Per route: its ports so far.
+    idle: set[Hashable] = set()
+    # The fullest first, so that a link meets every port that could cover it.
+    fullest_first = sorted(ports, key=lambda port: (-round(sum(columns[port].values()), 9), port))
+    for link in (*fullest_first, *(link for link in columns if link not in ports)):
+        if any(covers(port, link) for port in kept[next(iter(columns[link]))]):
+            idle.add(link)
+        elif link in ports:
+            for route in columns[link]:
+                kept[route][link] = None
+    return idle

@@ -8,12 +8,11 @@ from commtrace.replay.engine.admission import admit, grant, sort_by_priority
 from commtrace.replay.engine.board import Board, Records
 from commtrace.replay.engine.compiling import bare_kernel
 from commtrace.replay.engine.heap import pop, push
-from commtrace.replay.engine.links import Links
+from commtrace.replay.engine.links import Links, Unsigned
 from commtrace.replay.engine.offers import choose_offers, enqueue, tally, tally_idle
 from commtrace.replay.engine.order import Order
 from commtrace.replay.engine.state import HELD, LATENT, NONE, SENDING, Rules, State
 from commtrace.replay.engine.streams import Costs, Progress, begin, finish, run_ahead
-from commtrace.replay.workload import Indices
 
 # Events this close, relative to the clock, are one. The scheduler then sees together what rounding would split.
 _INSTANT = 1e-12
@@ -37,7 +36,7 @@ def advance(
     links: Links,
     capacity: Records,
     board: Board,
-    running: Indices,
+    running: Unsigned,
     until_s: float,
 ) -> None:
     """Runs until `until_s`, until a job ends, or for a while. If nothing can happen, the clock goes to infinity."""
@@ -72,9 +71,9 @@ def advance(
                     next_s = min(next_s, flows[index]["on_wire_s"])
         grant(state, links, board.jobs, rules, running, capacity)
         for index in range(clock["flows"]):
-            if flows[index]["stage"] == SENDING:
-                left_s = flows[index]["left_s"]
-                next_s = min(next_s, now_s + left_s / flows[index]["speed"] if left_s else now_s)
+            flow = flows[index]
+            end_s = now_s + flow["left_s"] / flow["speed"] if flow["left_s"] else now_s
+            next_s = min(next_s, end_s if flow["stage"] == SENDING else np.inf)
 
         clock["now_s"] = next_s
         if next_s == np.inf:
@@ -88,6 +87,7 @@ def advance(
 def _arrive(state: State, progress: Progress, rules: Rules, transfer: int) -> None:
     clock, task = state.clock[0], state.tasks[transfer]
     clock["changed"], task["begun"] = True, 0
+    clock["events"] += 1
     if task["queue"] != NONE:
         enqueue(state, progress, rules, transfer)
         if state.queues[task["queue"]]["offering"]:
@@ -143,4 +143,4 @@ def _send(state: State, order: Order, costs: Costs, progress: Progress, elapsed_
             if state.tasks[transfer]["begun"] == state.tasks[transfer]["chunks"]:
                 flow["transfer"] = NONE
                 depth = finish(order, progress, transfer, clock["now_s"], np.int64(0))
-                _follow(state, order, costs, progress, flow["job"], depth)
+                _follow(state, order, costs, progress, np.int64(flow["job"]), depth)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from commtrace.replay.engine.board import Records
-from commtrace.replay.engine.compiling import bare_kernel
+from commtrace.replay.engine.compiling import bare_kernel, inlined_kernel
 from commtrace.replay.engine.links import Links
 from commtrace.replay.workload import Indices
 
@@ -15,8 +15,8 @@ FLOW = np.dtype(
         ("left_s", "f8"),  # At full speed.
         ("speed", "f8"),  # From 0 to 1 of full speed.
         ("transfer", "i8"),
-        ("route", "i8"),
-        ("job", "i8"),
+        ("route", "u4"),
+        ("job", "u4"),
         ("queue", "i8"),
         ("stage", "i8"),
         ("next", "i8"),  # The same job's next flow.
@@ -25,6 +25,19 @@ FLOW = np.dtype(
     ]
 )
 CAPACITY = np.dtype([("spare", "f8"), ("demand", "f8")])
+
+
+@inlined_kernel
+def take_all(links: Links, route: int, capacity: Records) -> float:
+    """`share` for one flow, which is the usual case under priorities. Gives its speed."""
+    speed = 1.0
+    for i in range(links.first[route], links.first[route + 1]):
+        speed = min(speed, capacity[links.link[i]]["spare"] / links.load[i])
+    if speed:
+        for i in range(links.first[route], links.first[route + 1]):
+            spare = capacity[links.link[i]]["spare"] - speed * links.load[i]
+            capacity[links.link[i]]["spare"] = spare if spare > _TOLERANCE else 0.0
+    return speed
 
 
 @bare_kernel

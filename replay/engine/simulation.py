@@ -9,10 +9,10 @@ from commtrace.replay.engine.board import JOB, Board, Records
 from commtrace.replay.engine.compiling import taking_kernel
 from commtrace.replay.engine.entrant import Entrant
 from commtrace.replay.engine.heap import ENTRY, push
-from commtrace.replay.engine.links import Links, Loads, links_from, own_loads
+from commtrace.replay.engine.links import Links, Loads, Unsigned, links_from, own_loads
 from commtrace.replay.engine.order import order_of
 from commtrace.replay.engine.policy import Policy
-from commtrace.replay.engine.ports import deciding_ports
+from commtrace.replay.engine.ports import idle_links
 from commtrace.replay.engine.release import Released, released
 from commtrace.replay.engine.run import StuckError
 from commtrace.replay.engine.scheduled_loop import advance, unranked
@@ -69,8 +69,8 @@ class Simulation:
         self.state = self._blank_state(tasks)
         self._jobs, self._rates = np.zeros(len(entrants), JOB), np.ones(len(self.state.ways))
         self._loads: dict[int, list[Loads]] = {}  # Of the running jobs, per route.
-        self._ports: dict[int, set[Hashable]] = {}
-        self._network: tuple[Links, Records, Board, Indices] | None = None
+        self._ports: dict[int, set[Any]] = {}
+        self._network: tuple[Links, Records, Board, Unsigned] | None = None
         self._advance: Any = None
 
     @property
@@ -79,7 +79,7 @@ class Simulation:
 
     @property
     def events(self) -> int:
-        """How often a chunk or a whole transfer has gone on the wire or left it."""
+        """How often a transfer has become ready, or a chunk has gone on the wire or left it."""
         return int(self.state.clock[0]["events"])
 
     @property
@@ -191,11 +191,11 @@ class Simulation:
             rising=np.empty(room, np.int32),
         )
 
-    def _network_now(self) -> tuple[Links, Records, Board, Indices]:
+    def _network_now(self) -> tuple[Links, Records, Board, Unsigned]:
         """The links of the running jobs, and the scheduler's view of them."""
         named = set().union(*self._ports.values())
-        ports = deciding_ports([loads for own in self._loads.values() for loads in own], named)
-        dropped = named - set(ports)
+        dropped = idle_links([loads for own in self._loads.values() for loads in own], named)
+        ports = sorted(named - dropped)
         loads_by_route: list[Loads] = [{}] * len(self.state.ways)
         uses = np.zeros((len(self.entrants), len(ports)), np.bool_)
         for job, own in self._loads.items():
@@ -203,7 +203,7 @@ class Simulation:
             loads_by_route[routes] = [_without(loads, dropped) for loads in own]
             uses[job] = [port in self._ports[job] for port in ports]
         links = links_from(loads_by_route, self._rates.tolist(), ports)
-        running = np.array(sorted(self._loads, key=lambda job: (self._jobs[job]["priority"], job)), np.int32)
+        running = np.array(sorted(self._loads, key=lambda job: (self._jobs[job]["priority"], job)), np.uint32)
         return links, np.zeros(links.links, CAPACITY), board_of(self._jobs, uses, self._weighting), running
 
 
@@ -211,12 +211,12 @@ def board_of(jobs: Records, uses: Any, weighting: int) -> Board:
     """`uses` is (job, port). Every job starts out active."""
     return Board(
         jobs,
-        np.arange(len(jobs), dtype=np.int32),
-        np.zeros(uses.shape),
-        _firsts(uses.sum(axis=1)),
-        np.nonzero(uses)[1].astype(np.int32),
-        _firsts(uses.sum(axis=0)),
-        np.nonzero(uses.T)[1].astype(np.int32),
+        np.arange(len(jobs), dtype=np.uint32),
+        np.zeros(uses.shape[::-1]),
+        _firsts(uses.sum(axis=1)).astype(np.uint32),
+        np.nonzero(uses)[1].astype(np.uint32),
+        np.zeros((2, len(jobs))),
+        np.zeros(uses.shape[1]),
         np.zeros(uses.shape[1]),
         weighting,
     )

@@ -3,50 +3,59 @@
 import numpy as np
 
 from commtrace.replay.engine.board import TIE, Board
-from commtrace.replay.engine.compiling import bare_kernel
+from commtrace.replay.engine.compiling import bare_kernel, inlined_kernel
 from commtrace.replay.engine.policy import USUAL_CHUNK_BYTES, Policy
 from commtrace.replay.schedulers._options import WEIGHTINGS
+from commtrace.replay.workload import Floats
 
 _MORE, _LESS, _LAYER, _IDLE = map(WEIGHTINGS.index, ("remaining-more", "remaining-less", "layer", "idle"))
+_INDEX_BITS = 2**23 - 1  # The low bits of a float64, below about TIE.
+
+
+@inlined_kernel
+def _largest(values: Floats, first: bool) -> int:
+    """The first or the last index of the largest value, which must be positive.
+
+    Such floats sort as their bits do. With the index in place of the low bits, one vectorised max finds it.
+    """
+    bits, flip, best = values.view(np.int64), _INDEX_BITS * first, 0
+    for index in range(len(bits)):
+        best = max(best, (bits[index] + _INDEX_BITS // 2) & ~_INDEX_BITS | index ^ flip)
+    return best & _INDEX_BITS ^ flip
 
 
 @bare_kernel
 def bssi(board: Board) -> None:
-    """Bottleneck, select, scale, iterate: fills the order from its end. A job's `note` is its weight, and is used up.
+    """Bottleneck, select, scale, iterate: fills the order from its end. A job's `note` is its weight.
 
     Ties go to the lowest port, and put the latest job last. Jobs with nothing left to send share the first place.
+    The inner loops are dense and free of branches, since mispredictions would cost more than the idle entries do.
     """
-    jobs, total_s, demand_s = board.jobs, board.port_scratch, board.demand_s
-    total_s[:] = 0.0
+    total_s, low, high = board.total_s, len(board.jobs), 0
     for job in board.active:
-        jobs[job]["priority"] = 0.0
-        for i in range(board.first_port[job], board.first_port[job + 1]):
-            total_s[board.port[i]] += demand_s[job, board.port[i]]
-    place = len(board.active)
-    while place:
-        bottleneck, most_s = -1, 0.0
-        for port in range(len(total_s)):
-            if total_s[port] > most_s:
-                bottleneck, most_s = port, total_s[port] * (1 + TIE)
-        if bottleneck < 0:
+        board.jobs[job]["priority"], board.job_scratch[0, job] = 0.0, board.jobs[job]["note"]
+        low, high = min(low, np.int64(job)), max(high, np.int64(job) + 1)
+    weight, score, place = board.job_scratch[0][low:high], board.job_scratch[1][low:high], len(board.active)
+    while place and len(total_s):
+        bottleneck = _largest(total_s, True)
+        if bottleneck >= len(total_s) or total_s[bottleneck] <= 0:
             return
-        users = board.user[board.first_user[bottleneck] : board.first_user[bottleneck + 1]]
-
-        last, least = -1, np.inf
-        for job in users:
-            if demand_s[job, bottleneck] > 0 and jobs[job]["note"] <= least * demand_s[job, bottleneck] * (1 + TIE):
-                last, least = job, jobs[job]["note"] / demand_s[job, bottleneck]
-        if last < 0:
+        demand_s = board.demand_s[bottleneck][low:high]
+        for other in range(len(score)):
+            score[other] = demand_s[other] / weight[other] if demand_s[other] > 0 else 0.0
+        last = _largest(score, False)
+        if not score[last]:
             total_s[bottleneck] = 0.0  # Only rounding was left on it.
             continue
-
-        for job in users:
-            scaled = jobs[job]["note"] - least * demand_s[job, bottleneck]
-            jobs[job]["note"] = scaled if scaled > TIE * jobs[job]["note"] else 0.0
-        jobs[last]["priority"], place = place, place - 1
+        ratio = weight[last] / demand_s[last]
+        for other in range(len(score)):
+            scaled = weight[other] - ratio * demand_s[other]
+            weight[other] = scaled if scaled > TIE * weight[other] else 0.0
+        last += low
+        board.jobs[last]["priority"], place = place, place - 1
         for i in range(board.first_port[last], board.first_port[last + 1]):
-            total_s[board.port[i]] -= demand_s[last, board.port[i]]
-            demand_s[last, board.port[i]] = 0.0
+            total_s[board.port[i]] -= board.demand_s[board.port[i], last]
+            board.demand_s[board.port[i], last] = 0.0
 
 
 @bare_kernel

@@ -13,7 +13,7 @@ def smallest_bottleneck_first(board: Board) -> None:
     for job in board.active:
         bottleneck_s = 0.0
         for i in range(board.first_port[job], board.first_port[job + 1]):
-            bottleneck_s = max(bottleneck_s, board.demand_s[job, board.port[i]])
+            bottleneck_s = max(bottleneck_s, board.demand_s[board.port[i], job])
         board.jobs[job]["priority"] = bottleneck_s
 
 
