@@ -20,11 +20,13 @@ def contend(
     weighting: str | None = None,
     compression: bool = False,
     unfold: bool = False,
+    output: str | Path | None = None,
     catalog: CatalogSource = None,
 ) -> Contention:
     """What happens when the jobs of a jobs file share a cluster, under one scheduler or under `all`.
 
     Options that are None keep the scheduler's own choice. `unfold` replays every rank, not one for all that are alike.
+    `output` is an HTML file in which to draw the result.
     """
     policies = policies_for(scheduler, Options(chunk_bytes, ordering, admission, weighting, compression))
     file, known = read_jobs_file(Path(jobs)), hardware(catalog)
@@ -39,4 +41,10 @@ def contend(
             tenants.append(tenant_of(entry, traces[key], file, known, unfold))
             check_placement(tenants[-1], file.nodes)
             check_length(tenants[-1])
-    return study(tenants, file, cluster, policies)
+    contention = study(tenants, file, cluster, policies)
+    if output:
+        from commtrace.report.pages.contend import contend_page
+        from commtrace.report.render import write_page
+
+        write_page(contend_page(contention), output)
+    return contention

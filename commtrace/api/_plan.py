@@ -17,6 +17,7 @@ def plan(
     *,
     history: str | Path | None = None,
     save_space: str | Path | None = None,
+    output: str | Path | None = None,
     assume: Assume = (),
     cluster: str | Path | None = None,
     catalog: CatalogSource = None,
@@ -28,6 +29,7 @@ def plan(
     `options` are the keys of a plan file, and go over those of `file`, as in
     `plan(log, tokens="300B", deadline="14d", space={"gpu": ["a100", "h100"], "gpus": "64..512"})`.
     `history` is a CSV of trials to write and resume from. `save_space` is a file for `search_bench`.
+    `output` is an HTML file in which to draw the answer.
     Raises InputError, naming the nearest miss, if no plan is feasible.
     """
     known = hardware(catalog)
@@ -39,4 +41,9 @@ def plan(
     answer = answer_of(planner, effort)
     if save_space:
         planner.save_space(Path(save_space), effort)
+    if output:
+        from commtrace.report.pages.plan import plan_page
+        from commtrace.report.render import write_page
+
+        write_page(plan_page(answer), output)
     return answer

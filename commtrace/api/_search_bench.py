@@ -1,4 +1,3 @@
-import dataclasses
 import itertools
 import statistics
 from collections.abc import Iterable, Sequence
@@ -9,7 +8,8 @@ from commtrace.runtime.executor import Executor, executor_for
 from commtrace.runtime.progress import progress
 from commtrace.search.cache import Cache, read_cache
 from commtrace.search.competition import win_matrix
-from commtrace.search.optimisers import Optimiser, Setting, find_optimiser, usual_optimisers
+from commtrace.search.optimisers import Optimiser, find_optimiser, usual_optimisers
+from commtrace.search.results import Benchmark, BenchResult, BenchSpace, SweptSetting
 from commtrace.search.trials import Outcome, Rules, Trial, run_trial
 
 _USUAL_BUDGETS = (25, 50, 100, 200, 400)
@@ -17,64 +17,6 @@ _USUAL_BUDGETS = (25, 50, 100, 200, 400)
 _PARALLEL_FROM_EVALUATIONS = 200_000
 
 Entry = tuple[str, int]  # An algorithm as the user named it, and a budget.
-
-
-@dataclasses.dataclass(frozen=True)
-class BenchSpace:
-    cache: str
-    objective: str
-    points: int
-    valid: int
-    optimum: float
-
-
-@dataclasses.dataclass(frozen=True)
-class BenchResult:
-    """One algorithm's runs at one budget. A run's fraction is the optimum over what it returned; success is 1."""
-
-    cache: str
-    algorithm: str
-    budget: int
-    mean_fraction: float
-    std_fraction: float | None
-    median_fraction: float
-    success_rate: float
-    mean_evaluations: float
-    settings: dict[str, Setting]
-
-
-@dataclasses.dataclass(frozen=True)
-class SweptSetting:
-    """One combination of settings, averaged over the caches. `variant` can be given as an algorithm."""
-
-    algorithm: str
-    budget: int
-    variant: str
-    mean_fraction: float
-    best: bool
-
-
-@dataclasses.dataclass(frozen=True)
-class Benchmark:
-    """`results` are ordered by cache, algorithm and budget.
-
-    `wins[i][j]` counts the `contests`, one per cache and budget, in which `algorithms[i]` beat `algorithms[j]` by
-    Welch's test at p < 0.05. `wins_by_budget` holds such a matrix for each of the `budgets`.
-    """
-
-    spaces: list[BenchSpace]
-    algorithms: list[str]
-    budgets: list[int]
-    runs: int
-    seed: int
-    stochastic: bool
-    free_infeasible: bool
-    results: list[BenchResult]
-    contests: int
-    wins: list[list[int]]
-    wins_by_budget: list[list[list[int]]]
-    sweep: list[SweptSetting]
-    warnings: list[str]
 
 
 def search_bench(
@@ -87,12 +29,14 @@ def search_bench(
     stochastic: bool = False,
     free_infeasible: bool = False,
     sweep: bool = False,
+    output: str | Path | None = None,
     dask: str | None = None,
 ) -> Benchmark:
     """Compares optimisers on fully evaluated spaces.
 
     With `stochastic`, each call draws one of a point's samples. With `free_infeasible`, points absent from the cache
     cost no budget, as in `plan`. With `sweep`, each algorithm competes with its best settings for each budget.
+    `output` is an HTML file in which to draw the result.
     """
     named = [algorithms] if isinstance(algorithms, str) else list(algorithms)
     optimisers = {str(one): one for one in map(find_optimiser, named or usual_optimisers(stochastic))}
@@ -114,7 +58,7 @@ def search_bench(
     contests = [
         [[outcomes[at, name, budget].fractions for name in optimisers] for at in range(len(stored))] for budget in steps
     ]
-    return Benchmark(
+    benchmark = Benchmark(
         spaces=[BenchSpace(str(one.path), one.objective, one.space.size, one.valid, one.optimum) for one in stored],
         algorithms=list(optimisers),
         budgets=steps,
@@ -129,6 +73,12 @@ def search_bench(
         sweep=swept,
         warnings=_warnings(stored, rules, len(optimisers)),
     )
+    if output:
+        from commtrace.report.pages.search_bench import bench_page
+        from commtrace.report.render import write_page
+
+        write_page(bench_page(benchmark), output)
+    return benchmark
 
 
 def _read_caches(paths: Iterable[str | Path], stochastic: bool) -> list[Cache]:

@@ -1,4 +1,3 @@
-import dataclasses
 from pathlib import Path
 from typing import Any, get_args
 
@@ -7,6 +6,7 @@ import numpy as np
 from commtrace.runtime.errors import UsageError, unknown_name
 from commtrace.search.cache import Cache, read_cache
 from commtrace.search.flow import Floats, Flow, flow_graph, most_edges, pagerank
+from commtrace.search.results import FlowGraph, FlowNode, Landscape, LocalMinimum
 from commtrace.search.space import Neighbours
 
 _MARGINS = [percent / 100 for percent in range(16)]
@@ -16,64 +16,17 @@ _MOST_NODES_DRAWN = 1000
 _MOST_EDGES = 50_000_000
 
 
-@dataclasses.dataclass(frozen=True)
-class LocalMinimum:
-    """`fraction` is the optimum over `fitness`, and `share` is this one's part of the PageRank of all minima."""
+def search_landscape(
+    cache: str | Path,
+    *,
+    neighbours: Neighbours = "adjacent",
+    valid_only: bool = False,
+    output: str | Path | None = None,
+) -> Landscape:
+    """How hard a fully evaluated space is for local search.
 
-    configuration: dict[str, Any]
-    fitness: float
-    fraction: float
-    pagerank: float
-    share: float
-
-
-@dataclasses.dataclass(frozen=True)
-class FlowNode:
-    """`fitness` is None for a point that failed or is absent."""
-
-    configuration: dict[str, Any]
-    fitness: float | None
-    pagerank: float
-    is_minimum: bool
-
-
-@dataclasses.dataclass(frozen=True)
-class FlowGraph:
-    """An edge is a pair of positions in `nodes`, from a point to a neighbour that is no worse."""
-
-    nodes: list[FlowNode]
-    edges: list[tuple[int, int]]
-
-
-@dataclasses.dataclass(frozen=True)
-class Landscape:
-    """For each of the `margins` above the optimum: the `centrality`, which is the share of the minima's PageRank held
-    by those within it, and the number of `minima_within` and valid `points_within` it.
-
-    `local_minima` come best first. `graph` is None above 1,000 nodes.
+    `valid_only` leaves failed and absent points out. `output` is an HTML file in which to draw the result.
     """
-
-    cache: str
-    objective: str
-    neighbours: str
-    valid_only: bool
-    points: int
-    valid: int
-    nodes: int
-    edges: int
-    optimum: float
-    minima: int
-    margins: list[float]
-    centrality: list[float]
-    minima_within: list[int]
-    points_within: list[int]
-    local_minima: list[LocalMinimum]
-    graph: FlowGraph | None
-    warnings: list[str]
-
-
-def search_landscape(cache: str | Path, *, neighbours: Neighbours = "adjacent", valid_only: bool = False) -> Landscape:
-    """How hard a fully evaluated space is for local search. `valid_only` leaves failed and absent points out."""
     if neighbours not in get_args(Neighbours):
         raise UsageError(unknown_name("kind of neighbours", neighbours, get_args(Neighbours)))
     stored = read_cache(Path(cache))
@@ -84,7 +37,7 @@ def search_landscape(cache: str | Path, *, neighbours: Neighbours = "adjacent", 
     flow = flow_graph(stored, neighbours, valid_only)
     rank = pagerank(flow)
     within = [flow.fitness <= (1 + margin) * stored.optimum for margin in _MARGINS]
-    return Landscape(
+    landscape = Landscape(
         cache=str(cache),
         objective=stored.objective,
         neighbours=neighbours,
@@ -103,6 +56,12 @@ def search_landscape(cache: str | Path, *, neighbours: Neighbours = "adjacent", 
         graph=_graph(stored, flow, rank) if len(rank) <= _MOST_NODES_DRAWN else None,
         warnings=warnings,
     )
+    if output:
+        from commtrace.report.pages.search_landscape import landscape_page
+        from commtrace.report.render import write_page
+
+        write_page(landscape_page(landscape), output)
+    return landscape
 
 
 def _configuration(cache: Cache, flow: Flow, node: int) -> dict[str, Any]:

@@ -16,6 +16,7 @@ Command = Callable[..., None]
 PATH = click.Path(path_type=Path)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+page_option = click.option("-o", "--output", type=PATH, metavar="FILE.html", help="Draw it on one offline page.")
 cluster_option = click.option("--cluster", type=PATH, help="Hardware facts from a file, as `calibrate` writes it.")
 dask_option = click.option("--dask", metavar="ADDRESS", help="Work on this Dask scheduler, not in local processes.")
 

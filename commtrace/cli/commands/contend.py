@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from commtrace import api
-from commtrace.cli.options import PATH, catalog_options, json_option
+from commtrace.cli.options import PATH, catalog_options, json_option, page_option
 from commtrace.cli.scheduler_options import scheduler_options
 from commtrace.cli.terminal import print_json, print_warnings
 from commtrace.hardware.catalog import Catalog
@@ -15,8 +15,11 @@ from commtrace.hardware.catalog import Catalog
 @scheduler_options
 @click.option("--unfold", is_flag=True, help="Replay every rank, not one for all that are alike. Slower.")
 @catalog_options
+@page_option
 @json_option
-def contend(jobs: Path, scheduling: dict[str, Any], unfold: bool, catalog: Catalog, as_json: bool) -> None:
+def contend(
+    jobs: Path, scheduling: dict[str, Any], unfold: bool, output: Path | None, catalog: Catalog, as_json: bool
+) -> None:
     """Replay several jobs on one network, under a collective scheduler.
 
     JOBS.toml describes the cluster, and gives each job an input, an arrival time, its steps and a placement.
@@ -25,7 +28,7 @@ def contend(jobs: Path, scheduling: dict[str, Any], unfold: bool, catalog: Catal
     """
     from commtrace.cli.views.contend import show_contention
 
-    contention = api.contend(jobs, **scheduling, unfold=unfold, catalog=catalog)
+    contention = api.contend(jobs, **scheduling, unfold=unfold, output=output, catalog=catalog)
     if as_json:
         print_json(contention)
     else:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from commtrace import api
-from commtrace.cli.options import PATH, Command, cluster_option, json_option, trace_options
+from commtrace.cli.options import PATH, Command, cluster_option, json_option, page_option, trace_options
 from commtrace.cli.terminal import print_json, print_warnings
 from commtrace.hardware.catalog import Catalog
 from commtrace.planning.candidate import LAYOUT, SCHEDULER, Across
@@ -66,6 +66,7 @@ def _choice(flag: str, kind: Any, text: str) -> Callable[[Command], Command]:
 @click.option("--save-space", type=PATH, help="Save the evaluated grid for `commtrace search`.")
 @trace_options
 @cluster_option
+@page_option
 @json_option
 def plan(
     trace: "Trace", vary: tuple[str, ...], cluster: Path | None, catalog: Catalog, as_json: bool, **options: Any

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from commtrace import api
-from commtrace.cli.options import PATH, dask_option, json_option
+from commtrace.cli.options import PATH, dask_option, json_option, page_option
 from commtrace.cli.terminal import print_json, print_warnings
 from commtrace.cli.views.search import show_benchmark, show_landscape
 from commtrace.search.optimisers import optimiser_names
@@ -35,6 +35,7 @@ def search() -> None:
 @click.option("--free-infeasible", is_flag=True, help="Charge no budget for absent points, as `plan` does.")
 @click.option("--sweep", is_flag=True, help="First find each algorithm's best settings for each budget.")
 @dask_option
+@page_option
 @json_option
 def bench(caches: tuple[Path, ...], as_json: bool, **options: Any) -> None:
     """Compare optimisers by how close they get within a budget.
@@ -59,13 +60,14 @@ def bench(caches: tuple[Path, ...], as_json: bool, **options: Any) -> None:
     help="Whether a parameter moves to the next value, or to any.",
 )
 @click.option("--valid-only", is_flag=True, help="Leave failed and absent points out of the graph.")
+@page_option
 @json_option
-def landscape(cache: Path, neighbours: Neighbours, valid_only: bool, as_json: bool) -> None:
+def landscape(cache: Path, neighbours: Neighbours, valid_only: bool, output: Path | None, as_json: bool) -> None:
     """Show the local minima, and how likely a search is to end in a good one.
 
     Example: commtrace search landscape cache.json
     """
-    result = api.search_landscape(cache, neighbours=neighbours, valid_only=valid_only)
+    result = api.search_landscape(cache, neighbours=neighbours, valid_only=valid_only, output=output)
     if as_json:
         print_json(result)
     else:

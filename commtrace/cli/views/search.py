@@ -4,8 +4,7 @@ from commtrace.cli.terminal import print_fields, print_heading, print_table, pri
 from commtrace.runtime.units import UNKNOWN, format_percent
 
 if TYPE_CHECKING:
-    from commtrace.api._search_bench import Benchmark, BenchResult, BenchSpace
-    from commtrace.api._search_landscape import Landscape
+    from commtrace.search.results import Benchmark, BenchResult, BenchSpace, Landscape
 
 _MINIMA_SHOWN = 8
 _PERCENTS_SHOWN = (0, 1, 2, 5, 10, 15)

@@ -1,0 +1,56 @@
+"""What is wrong and what to change, the costliest first."""
+
+from collections.abc import Sequence
+
+from commtrace.analysis.diagnosis import Diagnosis, Finding, StuckGroup
+from commtrace.report.layout import Card, Section, Table, Tone, joined, runs_of, section, whole
+from commtrace.runtime.units import format_percent, format_seconds
+
+# Shares of the step.
+_SERIOUS, _NOTABLE = 0.15, 0.03
+_MOST_STUCK_GROUPS = 200
+
+
+def findings_section(diagnosis: Diagnosis) -> Section:
+    step_s = diagnosis.steps.median_s
+    cards = (_card(finding, step_s) for finding in diagnosis.findings)
+    return section("Findings", *cards, _stuck_groups(diagnosis.hang))
+
+
+def _card(finding: Finding, step_s: float | None) -> Card:
+    share = finding.lost_s / step_s if finding.lost_s and step_s else None
+    badge, tone = finding.kind.replace("_", " "), _tone(finding, share)
+    if finding.lost_s:
+        badge = f"{format_seconds(finding.lost_s)} lost" + (f", {format_percent(share)} of a step" if share else "")
+    return Card(finding.message, badge, tone, finding.evidence, finding.remedy)
+
+
+def _tone(finding: Finding, share: float | None) -> Tone:
+    if share is None:
+        return "bad" if finding.kind == "hang" else "warn"
+    return "bad" if share >= _SERIOUS else "warn" if share >= _NOTABLE else "plain"
+
+
+def _stuck_groups(groups: Sequence[StuckGroup]) -> Table:
+    return Table(
+        ["<group", "ranks", "<last call of all", "<stuck at", "<waiting", "<never came", "<issued another", "<no file"],
+        [
+            [
+                group.group,
+                whole(group.size),
+                _call(group.last_common, group.last_common_call),
+                _call(group.stuck_at, group.stuck_call),
+                runs_of(group.waiting),
+                runs_of(group.missing),
+                joined((f"{runs_of(other.ranks)}: {other.call}" for other in group.mismatched), "; "),
+                runs_of(group.unrecorded),
+            ]
+            for group in groups[:_MOST_STUCK_GROUPS]
+        ],
+        "Groups that are stuck",
+        "Nothing is known of a rank without a file: it is not a missing rank." * any(one.unrecorded for one in groups),
+    )
+
+
+def _call(sequence: int | None, words: str | None) -> str:
+    return joined((sequence is not None and f"#{sequence}", words), " ")
