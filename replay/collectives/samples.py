@@ -56,7 +56,7 @@ def _timed(trace: Trace) -> pl.DataFrame:
     benchmark = pl.col("timing") == Timing.BENCHMARK
     paired = pl.col("op").is_in(POINT_TO_POINT) & pl.col("peer").is_not_null()
     return (
-        _without_sharing(transfers(trace).filter(pl.col("transfer_ns") > 0, pl.col("timing") != Timing.ENQUEUE))
+        without_sharing(transfers(trace).filter(pl.col("transfer_ns") > 0, pl.col("timing") != Timing.ENQUEUE))
         .filter(
             pl.col("size_bytes") > 0,
             pl.col("origin") == Origin.MEASURED,
@@ -75,7 +75,7 @@ def _timed(trace: Trace) -> pl.DataFrame:
     )
 
 
-def _without_sharing(calls: pl.LazyFrame) -> pl.LazyFrame:
+def without_sharing(calls: pl.LazyFrame) -> pl.LazyFrame:
     """Gloo runs a group's calls side by side on the same sockets. Each gets an equal part of their common time."""
     calls = calls.with_row_index("row")
     end_ns, lane = pl.col("start_ns") + pl.col("duration_ns"), ("rank", "group")

@@ -1,0 +1,18 @@
+"""What is wrong, one small module per family. Each has `find(evidence)`, which yields what it finds."""
+
+import math
+
+from commtrace.analysis.diagnosis import Finding
+from commtrace.analysis.findings import exposed, hang, links, pace, parallelism, settings, straggler, tiny, transport
+from commtrace.analysis.findings.evidence import Evidence
+
+__all__ = ["Evidence", "findings_of"]
+
+_FAMILIES = (hang, transport, straggler, links, parallelism, tiny, pace, settings, exposed)
+# Faults that outweigh any loss that can be priced.
+_FIRST = ("hang", "socket_fallback")
+
+
+def findings_of(evidence: Evidence) -> list[Finding]:
+    found = [finding for family in _FAMILIES for finding in family.find(evidence)]
+    return sorted(found, key=lambda finding: -math.inf if finding.kind in _FIRST else -(finding.lost_s or 0))

@@ -1,0 +1,83 @@
+"""Steps that lengthen over the run, and steps that stall."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+
+import polars as pl
+
+from commtrace.analysis.diagnosis import Finding
+from commtrace.analysis.findings.evidence import MATERIAL, Evidence
+from commtrace.analysis.noise import Sample, noise_s
+from commtrace.analysis.wording import counted, listed
+from commtrace.runtime.units import format_percent, format_seconds
+from commtrace.trace.steps import steady_step_times
+
+_LEAST_FOR_DRIFT = 20
+_DRIFT_FROM = 0.05
+_LEAST_FOR_STALLS = 8
+# A stall is this much longer than the steps around it, and far outside their jitter.
+_STALL_FROM = 0.2
+_STALL_DEVIATIONS = 8
+_NEIGHBOURS = 21
+_LEAST_FOR_PERIOD = 3
+
+
+def find(evidence: Evidence) -> Iterator[Finding]:
+    steps = steady_step_times(evidence.run.trace)
+    if steps.height >= _LEAST_FOR_DRIFT:
+        yield from _drift(steps)
+    if steps.height >= _LEAST_FOR_STALLS:
+        yield from _stalls(steps)
+
+
+def _drift(steps: pl.DataFrame) -> Iterator[Finding]:
+    first, last = steps.head(steps.height // 4), steps.tail(steps.height // 4)
+    early, late = Sample.of(first["duration_s"]), Sample.of(last["duration_s"])
+    growth_s = late.median - early.median
+    if growth_s > max(_DRIFT_FROM * early.median, 2 * (noise_s(early, late) or 0)):
+        ranges = [f"{part['step'][0]}:{part['step'][-1]}" for part in (first, last)]
+        yield Finding(
+            kind="step_drift",
+            message=f"Steps grew {format_percent(growth_s / early.median)} longer over the run.",
+            lost_s=growth_s,
+            evidence=[
+                f"The median is {format_seconds(early.median)} in steps {ranges[0]}, and "
+                f"{format_seconds(late.median)} in steps {ranges[1]}."
+            ],
+            remedy=f"`commtrace compare LOG --steps-a {ranges[0]} --steps-b {ranges[1]}` shows which part grew. Unless "
+            "the batch ramps up, suspect GPU temperature, memory fragmentation or garbage collection.",
+        )
+
+
+def _stalls(steps: pl.DataFrame) -> Iterator[Finding]:
+    duration_s, excess_s = pl.col("duration_s"), pl.col("excess_s")
+    steps = steps.with_columns(excess_s=duration_s - duration_s.rolling_median(_NEIGHBOURS, min_samples=1, center=True))
+    stalled = steps.filter(
+        excess_s > _STALL_FROM * (duration_s - excess_s), excess_s > _STALL_DEVIATIONS * excess_s.abs().median()
+    )
+    lost_s = float((stalled["excess_s"] * stalled["steps"]).sum()) / float(steps["steps"].sum())
+    if lost_s < MATERIAL * Sample.of(steps["duration_s"]).median:
+        return
+    numbers, period = stalled["step"].to_list(), _period(stalled["step"].to_list())
+    each = format_seconds(statistics.median(stalled["excess_s"] * stalled["steps"]))
+    yield Finding(
+        kind="periodic_stalls" if period else "stalls",
+        message=f"Every {period} steps the job stalls for about {each}."
+        if period
+        else f"The job stalled {counted(len(numbers), 'time')}, for about {each}.",
+        lost_s=lost_s,
+        evidence=[f"Slow steps: {listed([str(number) for number in numbers])}."],
+        remedy=f"Find what runs every {period} steps (checkpoints, evaluation, logging, garbage collection), and run it "
+        "less often or in the background (Megatron: --save-interval, --eval-interval, --async-save)."
+        if period
+        else "Look in the log at those steps for a checkpoint, an evaluation, a new epoch or slow storage.",
+    )
+
+
+def _period(numbers: list[int]) -> int | None:
+    if len(numbers) < _LEAST_FOR_PERIOD:
+        return None
+    gap, count = Counter(later - earlier for earlier, later in pairwise(numbers)).most_common(1)[0]
+    return gap if gap > 1 and count >= max(2, 0.6 * (len(numbers) - 1)) else None

@@ -1,0 +1,112 @@
+"""A run under analysis: its Trace, its cluster, and the tables that several questions share."""
+
+import contextlib
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from commtrace.hardware.catalog import Catalog
+from commtrace.hardware.cluster import cluster_of
+from commtrace.hardware.cluster_file import ClusterFile
+from commtrace.replay.what_if import target_facts
+from commtrace.runtime.errors import InputError
+from commtrace.trace.calls import UNKNOWN_GROUP, may_hide_waiting, transfers
+from commtrace.trace.facts import Facts, describe
+from commtrace.trace.model import Trace
+from commtrace.trace.operations import Role
+from commtrace.trace.schema import Kind, Phase, Timing
+from commtrace.trace.steps import steady_step_times, step_stats
+from commtrace.training.layout import Layout, layout_of
+
+if TYPE_CHECKING:
+    from commtrace.replay.replayer import Replayer
+
+ON_THE_CLOCK = pl.col("start_ns").is_not_null() & pl.col("duration_ns").is_not_null() & (pl.col("calls") == 1)
+
+
+class Run:
+    def __init__(self, trace: Trace, catalog: Catalog, cluster_file: ClusterFile | None = None) -> None:
+        self.trace, self.catalog, self.stats = trace, catalog, step_stats(trace)
+        self.facts, self.warnings = trace.facts, list(trace.warnings)
+        self._cluster_file = cluster_file and self._adopted(cluster_file)
+        calibration = self._cluster_file and self._cluster_file.calibration_for(self.facts, catalog)
+        self.cluster = cluster_of(self.facts, catalog, calibration)
+
+    def _adopted(self, cluster_file: ClusterFile) -> ClusterFile | None:
+        """The file completes the run's facts, unless it is of another kind of hardware."""
+        described = target_facts(Facts(), cluster_file.facts.forget("gpus"), self.catalog)
+        kind = {name: value for name in ("gpu", "fabric", "backend") if (value := getattr(described, name))}
+        if others := {name: value for name, value in kind.items() if getattr(self.facts, name) not in (None, value)}:
+            self.warnings.append(f"The cluster file has {describe(others)} and this run has not, so it was not used.")
+            return None
+        self.facts = described.overlay(self.facts)
+        return cluster_file
+
+    @cached_property
+    def has_timeline(self) -> bool:
+        """Whether compute was recorded with its times of day."""
+        return bool(self.trace.events.select((ON_THE_CLOCK & (pl.col("kind") == Kind.COMPUTE)).any()).item())
+
+    @cached_property
+    def is_benchmark(self) -> bool:
+        return bool((self.trace.events["timing"] == Timing.BENCHMARK).any()) and self.stats.count is None
+
+    @cached_property
+    def comm(self) -> pl.DataFrame:
+        """`calls.transfers` with `lower_bound`. A group of one sends nothing and is left out."""
+        return (
+            transfers(self.trace)
+            .filter(pl.col("group_size").fill_null(2) > 1)
+            .with_columns(pl.col("group_name").fill_null(UNKNOWN_GROUP), lower_bound=may_hide_waiting())
+            .collect()
+        )
+
+    @cached_property
+    def steps(self) -> pl.DataFrame | None:
+        """The steady steps that hold timed events, as `step_times`; None if events cannot be told by their step."""
+        timed = self.trace.events.lazy().filter(pl.col("duration_ns").is_not_null(), pl.col("phase") == Phase.TRAINING)
+        seen = timed.select(pl.col("step").unique()).collect()
+        steps = steady_step_times(self.trace).join(seen, on="step", how="semi")
+        rolled_up = timed.select((pl.col("step").is_null() & (pl.col("calls") > 1)).any()).collect().item()
+        return None if steps.is_empty() or rolled_up else steps
+
+    @cached_property
+    def steady(self) -> pl.Expr:
+        """Whether an event is of the steady state."""
+        if self.steps is None:
+            return pl.col("phase") == Phase.TRAINING
+        return pl.col("step").is_in(self.steps["step"].implode()).fill_null(False)
+
+    @cached_property
+    def step_count(self) -> int | None:
+        """How many steps the `steady` events cover."""
+        return self.stats.count if self.steps is None else int(self.steps["steps"].sum())
+
+    @cached_property
+    def layout(self) -> Layout | None:
+        if self.facts.gpus and (self.facts.tp or self.facts.pp or self.facts.dp):
+            with contextlib.suppress(InputError):
+                return layout_of(self.facts)
+        return None
+
+    @cached_property
+    def ranks(self) -> pl.DataFrame:
+        """The `host`, `stage` and `replica` of each `rank` whose own events were timed, from the layout if need be."""
+        timed = self.trace.events.lazy().filter(pl.col("duration_ns").is_not_null()).select(pl.col("rank").unique())
+        places = self.trace.ranks.select("rank", "host", "stage", "replica").unique("rank")
+        ranks = timed.drop_nulls().collect().join(places, on="rank", how="left").sort("rank")
+        if (per_node := self.facts.gpus_per_node) and ranks["host"].count() == 0:
+            ranks = ranks.with_columns(host=pl.format("node {}", pl.col("rank") // per_node))
+        for name, role in (("stage", Role.PP), ("replica", Role.DP)):
+            if self.layout and ranks[name].count() == 0:
+                axis = self.layout.axis(role)
+                ranks = ranks.with_columns((pl.col("rank") // axis.stride % axis.size).alias(name))
+        return ranks
+
+    @cached_property
+    def replayer(self) -> "Replayer":
+        """Imports Numba, which takes longer than most analyses."""
+        from commtrace.replay.replayer import Replayer
+
+        return Replayer(self.trace.replace(facts=self.facts), self.catalog, self._cluster_file)

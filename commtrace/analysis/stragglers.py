@@ -1,0 +1,90 @@
+"""Who arrives last. The last to join a call has the shortest time in it, so no clock is compared with another."""
+
+from typing import Any, Literal, NamedTuple
+
+import polars as pl
+
+from commtrace.analysis.breakdown import Accounts
+from commtrace.analysis.diagnosis import Straggler
+from commtrace.analysis.run import Run
+from commtrace.trace.schema import Timing
+
+# A suspect holds the others up by this share of the step, and by more than its steps' jitter explains.
+_SUSPECT_FROM = 0.03
+_STANDARD_ERRORS = 3
+# A member that waited less than this share of the call's typical wait was among the last.
+_AMONG_THE_LAST = 0.25
+_MOST_SUSPECTS = 128
+
+
+class Arrivals(NamedTuple):
+    ranks: pl.DataFrame  # `rank`, `last_share` and `late_s`.
+    suspects: list[Straggler]
+    complete: bool  # Nearly every call had all its members recorded.
+
+
+def arrivals_of(run: Run, accounts: Accounts) -> Arrivals | None:
+    """None unless some call was timed on two ranks."""
+    calls = _shared_calls(run, accounts)
+    if calls.is_empty():
+        return None
+    steps = run.step_count or 1
+    ranks = _lateness(calls, steps).join(run.ranks, on="rank", how="left")
+    # Without steps, the time in calls is all there is to hold a delay against.
+    in_calls_s = float(calls["duration_ns"].sum()) / 1e9 / ranks.height / steps
+    step_s = accounts.breakdown.step_s if accounts.breakdown else in_calls_s
+    late_s = pl.col("late_s")
+    suspects = ranks.filter(late_s > _SUSPECT_FROM * step_s, late_s > _STANDARD_ERRORS * pl.col("error_s"))
+    suspects = suspects.sort(-late_s, "rank").head(_MOST_SUSPECTS).drop("error_s")
+    complete = calls.select(pl.col("lower_bound").mean() < 0.05).item()
+    found = [Straggler(**row, cause=_cause(row, accounts)) for row in suspects.to_dicts()]
+    return Arrivals(ranks.select("rank", "last_share", "late_s"), found, complete)
+
+
+def _shared_calls(run: Run, accounts: Accounts) -> pl.DataFrame:
+    """With `waiting_s`, which on a timeline is only the exposed part."""
+    calls = accounts.comm
+    if calls is None:
+        calls = run.comm.filter(run.steady).with_columns(waiting_s=pl.col("wait_ns") / 1e9)
+    calls = calls.filter(pl.col("waiting_s").is_not_null(), pl.col("timing") == Timing.CALL).drop_nulls("rank")
+    return calls.select("rank", "call", "step", "duration_ns", "wait_ns", "waiting_s", "lower_bound")
+
+
+def _lateness(calls: pl.DataFrame, steps: int) -> pl.DataFrame:
+    """A rank is late by what it made the others wait, but by no more than it waited less than they did.
+
+    The second bound clears a rank that comes late to one group because it was itself held up in another.
+    """
+    wait_ns = pl.col("wait_ns")
+    typical_ns = wait_ns.quantile(0.5, "higher").over("call")
+    held_ns = pl.when(wait_ns <= _AMONG_THE_LAST * typical_ns).then(typical_ns - wait_ns).otherwise(0)
+    last = (wait_ns == 0) & (wait_ns.max().over("call") > 0)
+    by_step = (
+        calls.with_columns(held_s=held_ns / 1e9, last=last)
+        .group_by("rank", "step")
+        .agg(pl.col("held_s", "waiting_s", "last").sum(), calls=pl.len())
+        .with_columns(spared_s=pl.col("waiting_s").quantile(0.5, "higher").over("step") - pl.col("waiting_s"))
+    )
+    late_s = pl.min_horizontal(pl.col("held_s").sum(), pl.col("spared_s").sum()).clip(0) / steps
+    return by_step.group_by("rank").agg(
+        last_share=pl.col("last").sum() / pl.col("calls").sum(),
+        late_s=late_s,
+        error_s=(pl.col("spared_s").std() * pl.len().sqrt() / steps).fill_null(0),
+    )
+
+
+def _cause(suspect: dict[str, Any], accounts: Accounts) -> Literal["compute", "host"] | None:
+    """The part of its step that exceeds the typical rank's by enough to explain most of its lateness."""
+    own = accounts.parts_by_rank.get(suspect["rank"])
+    if own is None or own.compute_s is None or own.idle_s is None:
+        return None
+    others = [parts for rank, parts in accounts.parts_by_rank.items() if rank != suspect["rank"]]
+    compute_s = own.compute_s - _median([parts.compute_s or 0 for parts in others])
+    host_s = own.idle_s - _median([parts.idle_s or 0 for parts in others])
+    if max(compute_s, host_s) < suspect["late_s"] / 3:
+        return None
+    return "compute" if compute_s > host_s else "host"
+
+
+def _median(values: list[float]) -> float:
+    return sorted(values)[(len(values) - 1) // 2] if values else 0.0

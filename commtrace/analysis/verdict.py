@@ -1,0 +1,67 @@
+"""The diagnosis in a few sentences."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from commtrace.analysis.blame import outside_the_sample
+from commtrace.analysis.diagnosis import Basis, Breakdown, Finding, Health
+from commtrace.analysis.findings import Evidence
+from commtrace.analysis.wording import PART_NAMES, counted, listed, time_and_share
+from commtrace.runtime.units import format_bandwidth, format_percent, format_seconds
+
+_SHOWN_FROM = 0.01
+_BY = {Basis.MODELLED: " by the models", Basis.TIMERS: " by its timers"}
+_AGAINST = {"calibrated": "your calibrated cluster", "stated": "this hardware", "default": "a default cluster"}
+
+
+def verdict_of(evidence: Evidence, breakdown: Breakdown | None, findings: list[Finding]) -> list[str]:
+    if evidence.stuck:
+        return [findings[0].message, findings[0].remedy]
+    sentences = [*_worst(evidence, findings), *_step(evidence, breakdown), *_network(evidence, findings)]
+    if not findings:
+        sentences.append("No fault shows in what this input holds.")
+    return sentences
+
+
+def _worst(evidence: Evidence, findings: list[Finding]) -> Iterator[str]:
+    for finding in findings[:1]:
+        cost = f" That costs {time_and_share(finding.lost_s, evidence.step_s)}." if finding.lost_s else ""
+        yield finding.message + cost
+
+
+def _step(evidence: Evidence, breakdown: Breakdown | None) -> Iterator[str]:
+    if breakdown is None:
+        if median_s := evidence.run.stats.median_s:
+            yield f"A step takes {format_seconds(median_s)}; where it goes is not measurable from this log."
+        return
+    subject = "The recording" if breakdown.whole_recording else "A step"
+    parts = sorted(breakdown.parts.known().items(), key=lambda part: (part[0] == "unknown", -part[1]))
+    shares = [
+        f"{format_percent(time_s / breakdown.step_s)} {PART_NAMES[name].partition(' (')[0]}"
+        for name, time_s in parts
+        if time_s >= _SHOWN_FROM * breakdown.step_s
+    ]
+    yield f"{subject} takes {format_seconds(breakdown.step_s)}{_BY.get(breakdown.basis, '')}: {listed(shares)}."
+    if breakdown.free_speedup and breakdown.free_speedup >= 1 + _SHOWN_FROM:
+        bound = "at most " * (breakdown.may_hide_waiting or breakdown.basis == Basis.LOGGED)
+        yield f"With instant transfers it would run {bound}{breakdown.free_speedup:.2f} times as fast."
+
+
+def _network(evidence: Evidence, findings: list[Finding]) -> Iterator[str]:
+    rows, straggling = [each.row for each in evidence.bandwidth], evidence.straggling
+    if not straggling.complete if straggling else any(row.lower_bound for row in rows):
+        yield outside_the_sample(evidence.run)
+    elif straggling and not straggling.suspects and all(finding.kind != "uneven_work" for finding in findings):
+        yield "No rank straggles."
+    if rows and evidence.run.is_benchmark:
+        peak = max(rows, key=lambda row: row.busbw_bytes_per_s)
+        expected = peak.expected_busbw_bytes_per_s
+        against = (
+            f", where {format_bandwidth(expected)} is expected of {_AGAINST[peak.reference]}" if peak.reference else ""
+        )
+        yield f"Peak busbw is {format_bandwidth(peak.busbw_bytes_per_s)} ({peak.op}){against}."
+        if peak.reference:
+            counts = Counter(row.verdict for row in rows).most_common()
+            yield f"Of {counted(len(rows), 'size')}, {listed([f'{count} {verdict}' for verdict, count in counts])}."
+    elif any(row.verdict == Health.TOO_FAST for row in rows):
+        yield "Some calls are quicker than the assumed links allow, so check the hardware facts."
