@@ -39,8 +39,9 @@ def assumptions_of(recorded: Setup, target: Setup, stall_s: float, catalog: Cata
     if gpu := target.facts.gpu:
         price = catalog.prices.get(gpu)
         if price and price.on_demand:
-            source = ", ".join(filter(None, (price.source.partition(", via ")[0], price.date)))
-            lines.append(f"{gpu} costs {format_usd(price.on_demand)} per GPU hour ({source}); whole nodes are billed.")
+            lines.append(
+                f"{gpu} costs {format_usd(price.on_demand)} per GPU hour ({price.credit}); whole nodes are billed."
+            )
         else:
             lines.append(f"No price is known for {gpu}; add --price {gpu}=USD.")
     return lines

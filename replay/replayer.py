@@ -15,6 +15,7 @@ from commtrace.replay.constants import Constants, fitted_constants
 from commtrace.replay.forecast import Builder, Forecast, Setup, missing_facts_error
 from commtrace.replay.from_events import events_builder, what_ifs_from_events
 from commtrace.replay.from_facts import FactsBuilder
+from commtrace.replay.from_facts.stand_ins import facts_needed
 from commtrace.replay.network_rate import evident_node_gbps
 from commtrace.replay.prediction import Prediction
 from commtrace.replay.ranges import errors_of, half_width, poor_fit
@@ -26,7 +27,6 @@ from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.steps import step_stats
 from commtrace.training.defaults import with_release_settled
-from commtrace.training.job import missing_for_job
 
 Engine = Callable[[Workload], Timeline]
 
@@ -95,7 +95,7 @@ class Replayer:
         facts = self.recorded.facts
         from_events = self.event_what_ifs is not None and self.event_what_ifs.issuperset(changed)
         if lacking := facts.lacks(*{"gpu", "gpus"}.intersection(changed)):
-            others = [] if from_events else missing_for_job(facts)
+            others = [] if from_events else facts_needed(facts, "gpu" in changed)
             raise missing_facts_error("this what-if", sorted({*lacking, *others}))
         return self._from_events if from_events else self._from_facts
 

@@ -67,6 +67,15 @@ class Price(_Entry, frozen=True, kw_only=True):
     on_demand: Positive | None = None
     reserved: Positive | None = None
     spot: Positive | None = None
+    terms_source: str | None = None  # Of `reserved` and `spot`, if they come from another seller.
+
+    @property
+    def seller(self) -> str:
+        return self.source.partition(", via ")[0]
+
+    @property
+    def credit(self) -> str:
+        return ", ".join(filter(None, (self.seller, self.date)))
 
 
 Entry = TypeVar("Entry", bound=_Entry)
@@ -137,7 +146,7 @@ def _laid_over(catalog: Catalog, *paths: Path) -> Catalog:
             for spelling, values in document[section].items():
                 try:
                     entry = _entry(catalog, section, spelling, values)
-                except (msgspec.ValidationError, UsageError, TypeError) as error:
+                except (msgspec.ValidationError, UsageError, TypeError, AttributeError) as error:
                     raise InputError(f"{path}: [{section}.{spelling}]: {error}") from error
                 entries[entry.name] = entry
             catalog = msgspec.structs.replace(catalog, **{section: entries})
@@ -148,6 +157,8 @@ def _entry(catalog: Catalog, section: str, spelling: str, values: dict[str, Any]
     name = catalog.gpu(spelling).name if section == "prices" else spelling
     old = _find(getattr(catalog, section), name)
     kept = msgspec.structs.asdict(old) if old else {"name": name}
+    if {"reserved", "spot"} & values.keys():
+        kept.pop("terms_source", None)
     fields = kept | {"source": _OWN_SOURCE, "date": None} | values
     kinds: dict[str, type[_Entry]] = {"gpus": Gpu, "fabrics": Fabric, "prices": Price}
     return msgspec.convert(fields | {"date": fields["date"] and str(fields["date"])}, kinds[section])

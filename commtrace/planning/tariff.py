@@ -8,8 +8,6 @@ from commtrace.runtime.units import SECONDS_PER_HOUR
 
 _JOULES_PER_KWH = 3.6e6
 _DEFAULT_RESTART_S = 600.0  # Assumed: a new node, the launch and the loading of a checkpoint.
-# In a price's `source`, what follows this is the source of its reserved and spot figures.
-_OTHER_TERMS = "; reserved and spot: "
 _OWN_PRICE = "your price"
 
 
@@ -28,10 +26,7 @@ class Tariff:
 
     def source(self, gpu: str) -> str:
         price = self.catalog.prices[gpu]
-        on_demand, _, others = price.source.partition(_OTHER_TERMS)
-        if others and self.question.pricing != "on-demand":
-            return others
-        return ", ".join(filter(None, (on_demand.partition(", via ")[0], price.date)))
+        return price.terms_source if price.terms_source and self.question.pricing != "on-demand" else price.credit
 
     def usd(self, gpu: str, gpus: int, time_s: float) -> float | None:
         price = self.usd_per_gpu_hour(gpu)

@@ -8,13 +8,14 @@ from commtrace.replay.from_events.logged import LoggedBuilder
 from commtrace.replay.from_events.traced import TracedBuilder
 from commtrace.trace.facts import HARDWARE_FACTS
 from commtrace.trace.model import Trace
-from commtrace.trace.schema import Kind, Timing
+from commtrace.trace.schema import Kind, Phase, Timing
 
 __all__ = ["events_builder", "what_ifs_from_events"]
 
 
 def _has_timed(trace: Trace, kind: Kind) -> bool:
     timed = (pl.col("kind") == kind) & pl.col("duration_ns").is_not_null() & (pl.col("timing") != Timing.BENCHMARK)
+    timed &= pl.col("phase") == Phase.TRAINING
     return bool(trace.events.select(timed.any()).item())
 
 

@@ -9,6 +9,7 @@ from commtrace.replay.constants import Constants
 from commtrace.replay.forecast import Setup
 from commtrace.replay.from_events.kernels import KernelClass, pace_ratio, time_ratios
 from commtrace.replay.from_facts.anchor import SLOWEST_COMPUTE
+from commtrace.replay.from_facts.stand_ins import GUESSED_WORK_DOUBT
 from commtrace.replay.from_facts.step import Fit, Step
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import format_count, format_percent
@@ -19,8 +20,6 @@ from commtrace.training.job import Job, job_of
 # Below this a model is unlikely to be a transformer over long sequences, and its kernels too short to outlast the host.
 _SMALL_MODEL_PARAMS = 5e7
 _SEQUENCE_LENGTHS = (8192, 4096, 2048, 1024, 512, 256, 128)
-# Of time that is taken for compute without knowing the tokens, the share that may be the host's after all.
-_DOUBT = 0.3
 
 
 class GapTimes(NamedTuple):
@@ -79,7 +78,7 @@ class Gaps:
                 )
             speed *= self._modelled_s(self._job, target) / self._modelled_s(self._job, self._recorded)
         compute_s, unexplained_s = self._compute_s * batch_ratio, (self._gap_s - self._compute_s) * batch_ratio
-        doubted_s = 0.0 if self._tokens_known else _DOUBT * compute_s
+        doubted_s = 0.0 if self._tokens_known else GUESSED_WORK_DOUBT * compute_s
         usual_speed = float(time_ratios(self._recorded, target, self._constants)[KernelClass.LAYERS])
         shifts_s = (0.0, unexplained_s * (usual_speed - 1), doubted_s * (1 - speed))
         offload_s = self._offload_on(target)

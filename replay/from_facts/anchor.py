@@ -21,6 +21,7 @@ _NUDGE = 0.05
 class Anchor(NamedTuple):
     fit: Fit
     unfitted_step_s: float
+    stall_s: float = 0.0
     impossible: bool = False  # The measured step is shorter than the hardware allows.
 
 
@@ -47,5 +48,5 @@ def anchor(step: Step, measured_s: float | None, fastest_compute: float) -> Anch
         return Fit(SLOWEST_COMPUTE ** (amount * compute_room), SLOWEST_COMM ** (amount * comm_room))
 
     if (stall_s := measured_s - step_s(slowed(1))) >= 0:
-        return Anchor(slowed(1)._replace(stall_s=stall_s), unfitted_s)
+        return Anchor(slowed(1), unfitted_s, stall_s)
     return Anchor(slowed(brentq(lambda amount: step_s(slowed(amount)) - measured_s, 0, 1, xtol=1e-10)), unfitted_s)

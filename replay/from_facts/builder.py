@@ -10,15 +10,16 @@ from commtrace.replay import offload
 from commtrace.replay.constants import Constants, fitted_constants
 from commtrace.replay.forecast import Forecast, Setup, missing_facts_error
 from commtrace.replay.from_facts.anchor import anchor
-from commtrace.replay.from_facts.stand_ins import with_stand_ins
+from commtrace.replay.from_facts.stand_ins import GUESSED_WORK_DOUBT, with_stand_ins
 from commtrace.replay.from_facts.step import Fit, Step
 from commtrace.replay.memory_fit import memory_fit
 from commtrace.replay.what_if import MODEL_FACTS, changed_facts
 from commtrace.replay.workload import Workload
-from commtrace.runtime.units import format_percent, format_seconds
+from commtrace.runtime.units import format_bytes, format_percent, format_seconds
 from commtrace.trace.facts import Facts, describe
 from commtrace.training.defaults import shape_known, with_defaults
 from commtrace.training.job import Job, job_of
+from commtrace.training.memory import stage_memory
 
 _NEED_SHAPE = ("tp", "pp", "vpp", "cp", "ep", "etp", "seq", "sequence_parallel", "recompute_layers", *MODEL_FACTS)
 # Defaults that change a prediction enough to be worth stating.
@@ -44,14 +45,20 @@ class FactsBuilder:
         self.recorded, stand_ins = with_stand_ins(recorded, catalog, self._constants)
         facts, cluster = self.recorded.facts, self.recorded.cluster
         step = Step.of(job_of(facts), cluster, self._constants)
-        self._load = _load_of(step.job, step.workload(Fit()))
-        self._offload_s = step.offload_s
         assert cluster.gpu
-        at_peak_s = self._load.flops / cluster.gpu.peak_flops_per_s(step.job.precision)
-        self._anchor = anchor(step, facts.step_s, fastest_compute=min(1.0, at_peak_s / self._load.compute_s))
-        self.unfitted_step_s = self._anchor.unfitted_step_s
+        unfitted = _load_of(step.job, step.workload(Fit()))
+        at_peak_s = unfitted.flops / cluster.gpu.peak_flops_per_s(step.job.precision)
+        self._anchor = anchor(step, facts.step_s, fastest_compute=min(1.0, at_peak_s / unfitted.compute_s))
+        self._load, self._offload_s = _load_of(step.job, step.workload(self._anchor.fit)), step.offload_s
+        # A stand-in was chosen to agree with the measured step, so agreeing with it would be no evidence.
+        self.unfitted_step_s = None if stand_ins else self._anchor.unfitted_step_s
         self._work_known = not recorded.facts.lacks("seq", "global_batch")
-        self._assumptions = (*stand_ins, *_defaults_used(facts), *self._fit_described())
+        self._assumptions = (
+            *stand_ins,
+            *_defaults_used(facts),
+            *self._fit_described(),
+            *_peak_compared(step.job, facts),
+        )
 
     def forecast(self, target: Setup) -> Forecast:
         knows_shape = shape_known(self.recorded.facts)
@@ -61,23 +68,34 @@ class FactsBuilder:
             )
         job, gpu = job_of(target.facts), target.cluster.gpu
         cluster = target.cluster if gpu else msgspec.structs.replace(target.cluster, gpu=self.recorded.cluster.gpu)
-        step, fit = Step.of(job, cluster, self._constants, target.stage_gpus), self._anchor.fit
-        stalls_s = self._stalls_s(step) if fit.stall_s else [0.0]
+        step = Step.of(job, cluster, self._constants, target.stage_gpus)
+        workload = step.workload(self._anchor.fit)
+        stalls_s = self._stalls_s(job, workload)
         offload_doubt_s = offload.DOUBT * abs(step.offload_s - self._offload_s)
+        guessed_s = self._guessed_gain_s(job, workload)
         return Forecast(
-            step.workload(fit._replace(stall_s=stalls_s[0])),
-            shorter_s=stalls_s[0] - min(stalls_s) + min(offload_doubt_s, step.offload_s),
-            longer_s=max(stalls_s) - stalls_s[0] + offload_doubt_s,
+            step.with_stall(workload, stalls_s[0]) if stalls_s[0] else workload,
+            shorter_s=stalls_s[0] - min(stalls_s) + min(offload_doubt_s, step.offload_s) + guessed_s / 2,
+            longer_s=max(stalls_s) - stalls_s[0] + offload_doubt_s + guessed_s,
             flops_per_step=_step_flops(job) if self._work_known else None,
             memory=memory_fit(job, gpu, target.stage_gpus) if knows_shape and self._work_known else None,
             assumptions=(*self._assumptions, *[offload.ASSUMPTION] * bool(offload_doubt_s)),
             warnings=self._doubts(),
         )
 
-    def _stalls_s(self, step: Step) -> list[float]:
+    def _stalls_s(self, job: Job, workload: Workload) -> list[float]:
         """The recorded stall on the target, if it follows the work on the host, compute, the network, or nothing."""
-        load, stall_s = _load_of(step.job, step.workload(Fit())), self._anchor.fit.stall_s
-        return [*(stall_s * now / then for now, then in zip(load, self._load, strict=True) if then), stall_s]
+        if not (stall_s := self._anchor.stall_s):
+            return [0.0]
+        loads = zip(_load_of(job, workload), self._load, strict=True)
+        return [*(stall_s * now / then for now, then in loads if then), stall_s]
+
+    def _guessed_gain_s(self, job: Job, workload: Workload) -> float:
+        """Where the work was chosen to fill the step, a faster GPU may gain less, or somewhat more."""
+        if self._work_known:
+            return 0.0
+        load = _load_of(job, workload)
+        return GUESSED_WORK_DOUBT * max(0.0, self._load.compute_s * load.flops / self._load.flops - load.compute_s)
 
     def _fit_described(self) -> list[str]:
         fit = self._anchor.fit
@@ -86,7 +104,7 @@ class FactsBuilder:
         return [f"Fitted to the measured step: compute time x{fit.compute:.2f}, transfer time x{fit.comm:.2f}."]
 
     def _doubts(self) -> tuple[str, ...]:
-        measured_s, stall_s = self.recorded.facts.step_s or 0, self._anchor.fit.stall_s
+        measured_s, stall_s = self.recorded.facts.step_s or 0, self._anchor.stall_s
         if self._anchor.impossible:
             return (
                 f"The measured step, {format_seconds(measured_s)}, is shorter than this hardware allows for this "
@@ -110,6 +128,17 @@ def _load_of(job: Job, workload: Workload) -> _Load:
     comm_s = np.sum(workload.transfers.latency_s + workload.transfers.wire_s)
     pp = job.layout.pp
     return _Load(_step_flops(job) / job.layout.gpus, float(workload.duration_s.sum()) / pp, float(comm_s) / pp)
+
+
+def _peak_compared(job: Job, facts: Facts) -> list[str]:
+    """The estimate is not fitted to the log's peak, which may be one stage's or only start-up's."""
+    if not (facts.peak_memory_bytes and shape_known(facts)):
+        return []
+    estimate_bytes = stage_memory(job, 0).total_bytes
+    if abs(estimate_bytes / facts.peak_memory_bytes - 1) < 0.1:
+        return []
+    logged, estimated = format_bytes(facts.peak_memory_bytes), format_bytes(estimate_bytes)
+    return [f"Memory is an estimate: for the recorded run it gives {estimated}, where the log's peak is {logged}."]
 
 
 def _defaults_used(facts: Facts) -> list[str]:

@@ -94,6 +94,7 @@ class StepGraph(NamedTuple):
     transfer_cell: Indices
     transfer_share: Floats
     movable: Flags
+    stalls: Indices  # The operation that opens each stage's step.
 
 
 class _Segments(NamedTuple):
@@ -212,4 +213,5 @@ def step_graph(shape: Shape) -> StepGraph:
         activities=_ACTIVITIES,
     )
     movable = np.isin(stream[opens_transfer], (Stream.GATHER, Stream.REDUCE))
-    return StepGraph(graph, cell, share, cell[opens_transfer], share[opens_transfer], movable)
+    stalls = op[:: len(op) // pp, Slot.STALL].copy()
+    return StepGraph(graph, cell, share, cell[opens_transfer], share[opens_transfer], movable, stalls)

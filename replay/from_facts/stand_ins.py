@@ -10,21 +10,30 @@ from commtrace.replay.engine import run
 from commtrace.replay.forecast import Setup, missing_facts_error
 from commtrace.replay.from_facts.step import Fit, Step
 from commtrace.replay.roofline import is_measured
-from commtrace.trace.facts import Origin
+from commtrace.trace.facts import Facts, Origin
 from commtrace.training.job import job_of, missing_for_job
 from commtrace.training.layout import layout_of
 
+# Of time that is taken for compute without knowing the tokens, the share that may be the host's after all.
+GUESSED_WORK_DOUBT = 0.3
 _USUAL_SEQ = 2048
+
+
+def facts_needed(facts: Facts, to_change_gpu: bool = False) -> list[str]:
+    """A step time can stand in for the amount of work or for the GPU, but not for both."""
+    missing = missing_for_job(facts)
+    work = [name for name in missing if name in ("seq", "global_batch")]
+    needed = [name for name in missing if name not in (*work, "layers", "hidden")]
+    needed += ["params"] * bool({"layers", "hidden"} & set(missing))
+    needed += facts.lacks("gpu") if to_change_gpu or work or not facts.step_s else []
+    return needed + ([] if facts.step_s else work)
 
 
 def with_stand_ins(recorded: Setup, catalog: Catalog, constants: Constants) -> tuple[Setup, list[str]]:
     """The completed setup, and a sentence for each choice."""
-    facts, missing = recorded.facts, missing_for_job(recorded.facts)
-    no_gpu = recorded.cluster.gpu is None
-    # A step time can stand in for the amount of work or for the GPU, but not for both.
-    guessable = facts.step_s and not (no_gpu and missing) and set(missing) <= {"seq", "global_batch"}
-    if (missing or no_gpu) and not guessable:
-        raise missing_facts_error("a replay", [*missing, *["gpu"] * no_gpu])
+    missing, no_gpu = missing_for_job(recorded.facts), recorded.cluster.gpu is None
+    if needed := facts_needed(recorded.facts):
+        raise missing_facts_error("a replay", needed)
     if no_gpu:
         recorded = _with_gpu(recorded, catalog, constants)
         assert recorded.cluster.gpu

@@ -31,7 +31,6 @@ class Fit(NamedTuple):
 
     compute: float = 1.0
     comm: float = 1.0
-    stall_s: float = 0.0
 
 
 class _Overlaps(NamedTuple):
@@ -62,7 +61,6 @@ class Step:
     def workload(self, fit: Fit) -> Workload:
         graph = step_graph(self.shape)
         local_s = self.table[..., _COMPUTE] * fit.compute
-        local_s[:, :, Slot.STALL] += fit.stall_s
         pp, cells = self.job.layout.pp, self.table.reshape(-1, len(Price._fields))
         overlaps = _Overlaps(self.shape.gathers_overlap, self.shape.reduces_overlap)
         on_network = self.table[:pp, ..., _ON_NETWORK].tobytes()
@@ -78,6 +76,11 @@ class Step:
         )
         duration_s = local_s.ravel()[graph.cell] * graph.share
         return Workload(graph.graph, duration_s, np.zeros(len(duration_s)), transfers, routes, _stages(self.job.layout))
+
+    def with_stall(self, workload: Workload, stall_s: float) -> Workload:
+        duration_s = workload.duration_s.copy()
+        duration_s[step_graph(self.shape).stalls] += stall_s
+        return dataclasses.replace(workload, duration_s=duration_s)
 
 
 def _shape_of(job: Job) -> Shape:

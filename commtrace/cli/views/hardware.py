@@ -31,9 +31,13 @@ def show_catalog(catalog: Catalog) -> None:
                 price.name,
                 *map(format_usd, (price.on_demand, price.reserved, price.spot)),
                 price.date or UNKNOWN,
-                price.source.partition(", via ")[0],
+                price.seller,
             ]
             for price in catalog.prices.values()
         ),
     )
+    if others := sorted({price.terms_source for price in catalog.prices.values() if price.terms_source}):
+        print_text(
+            f"Reserved and spot prices are another seller's ({', '.join(others)}); they compare only with each other."
+        )
     print_text("List prices differ three- to fourfold between providers. Give yours with --price or --catalog.")
