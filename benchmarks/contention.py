@@ -2,8 +2,8 @@
 
     python benchmarks/contention.py
 
-A transfer event is a chunk, or a whole transfer, going on the wire or leaving it. Times are CPU seconds, and include
-placing the jobs and preparing their graphs, but not reading their inputs or compiling.
+A transfer event is a transfer becoming ready, or a chunk going on the wire or leaving it.
+Times are CPU seconds. They include placing the jobs and preparing their graphs, but not reading inputs or compiling.
 """
 
 import dataclasses
@@ -25,7 +25,7 @@ from commtrace.replay.workload import Floats
 
 JOBS = 32
 SPAN_S = 40
-REPEATS = 3
+REPEATS = 2
 LEAST_EVENTS_PER_S = 500_000
 MOST_GROWTH = 13
 

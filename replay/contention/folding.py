@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from commtrace.replay.contention.placement import Numbers
-from commtrace.replay.workload import NO_TRANSFER, Graph, Route, Transfers, Workload
+from commtrace.replay.workload import NO_TRANSFER, Graph, Indices, Route, Transfers, Workload
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import format_count
 
@@ -84,8 +84,8 @@ def unfolded(workload: Workload) -> Workload:
     transfer = np.full((len(graph.stream), width), NO_TRANSFER, np.int32)
     transfer[members] = first_transfer[graph.transfer[members], None] + group
 
-    def widened(indices: np.ndarray) -> np.ndarray:
-        return np.add.outer(indices * width, np.arange(width)).ravel().astype(np.int32)
+    def widened(indices: Indices) -> Indices:
+        return np.asarray(np.add.outer(indices * width, np.arange(width)).ravel(), np.int32)
 
     return Workload(
         Graph(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from commtrace.replay.engine.board import TIE, Board, Records
-from commtrace.replay.engine.compiling import bare_kernel
+from commtrace.replay.engine.compiling import bare_kernel, int64
 from commtrace.replay.engine.links import Links, Unsigned
 from commtrace.replay.engine.sharing import share, take_all
 from commtrace.replay.engine.state import HELD, LATENT, NONE, SENDING, Rules, State
@@ -75,11 +75,11 @@ def admit(state: State, costs: Costs, links: Links, board: Board, rules: Rules, 
         flow = flows[index]
         if flow["queue"] == NONE or not state.ways[flow["route"]]["gpus"]:
             if flow["stage"] == HELD:
-                _start(state, costs, index, np.bool_(False))
+                _start(state, costs, index, False)
         elif flow["stage"] != HELD:
             closed |= rules.rounds
             if rules.exclusive:
-                _hold(links, board, flow["route"], np.int64(flow["job"]))
+                _hold(links, board, flow["route"], int64(flow["job"]))
 
     top, limit_bytes = np.nan, np.inf
     for job in running:
@@ -107,7 +107,7 @@ def admit(state: State, costs: Costs, links: Links, board: Board, rules: Rules, 
         while index != NONE:
             if flows[index]["stage"] == HELD:
                 _start(state, costs, index, rules.compression and not _tied(board.jobs[job]["priority"], top))
-                _hold(links, board, flows[index]["route"], np.int64(job))
+                _hold(links, board, flows[index]["route"], int64(job))
             index = flows[index]["next"]
 
 

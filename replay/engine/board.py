@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from commtrace.replay.engine.links import Unsigned
-from commtrace.replay.workload import Floats
+from commtrace.replay.workload import Floats, Indices
 
 Records = NDArray[Any]
 
@@ -42,6 +42,7 @@ class Board(NamedTuple):
     )
     first_port: Unsigned  # Job j can use the ports `port[first_port[j]:first_port[j + 1]]`.
     port: Unsigned
+    sole_user: Indices  # Per port: the one job that can use it, or -1 if several can.
     job_scratch: Floats  # (2, job)
     total_s: Floats  # Per port: the sum of `demand_s`. A scheduler may overwrite it.
     holder: Floats  # Per port, for admission: the job whose chunk is on it.

@@ -1,8 +1,14 @@
 """Kernels for the inner loops, and kernels as arguments of others."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
 
 from commtrace.runtime.jit import Function, kernel
+
+# Numba compiles a kernel again for every integer type or literal that it is called with, so callers pass one type.
+int64 = cast(Callable[[Any], int], np.int64)
 
 
 def bare_kernel(function: Function) -> Function:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from commtrace.replay.engine.board import Records
-from commtrace.replay.engine.compiling import bare_kernel
+from commtrace.replay.engine.compiling import bare_kernel, int64
 from commtrace.replay.engine.heap import ENTRY, pop, push
 from commtrace.replay.engine.links import Links
 from commtrace.replay.engine.order import Order
@@ -29,11 +29,11 @@ def blank_traffic(room: int, links: int) -> Traffic:
 def simulate(order: Order, costs: Costs, links: Links, progress: Progress, traffic: Traffic) -> None:
     """Fills `progress`. An operation that is stuck ends at NaN."""
     arrivals, flows, rising, capacity = traffic
-    count, waiting, now_s = np.int64(0), np.int64(0), 0.0
+    count, waiting, now_s = int64(0), int64(0), 0.0
     depth = begin(order, progress, (count, len(costs.transfer)), (count, len(costs.route)), now_s)
     while True:
         for met in progress.met[: run_ahead(order, costs, progress, depth)]:
-            waiting = push(arrivals, waiting, progress.met_s[met] + costs.latency_s[met], np.int64(met))
+            waiting = push(arrivals, waiting, progress.met_s[met] + costs.latency_s[met], int64(met))
         while waiting and arrivals[0]["key"] <= now_s:
             flow, transfer = flows[count], arrivals[0]["item"]
             flow["transfer"], flow["route"], flow["left_s"] = transfer, costs.route[transfer], costs.wire_s[transfer]
@@ -50,7 +50,7 @@ def simulate(order: Order, costs: Costs, links: Links, progress: Progress, traff
         if next_s == np.inf:
             return
 
-        depth = np.int64(0)
+        depth = int64(0)
         for index in range(count - 1, -1, -1):
             flow = flows[index]
             if now_s + flow["left_s"] / flow["speed"] <= next_s:

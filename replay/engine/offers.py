@@ -3,7 +3,7 @@
 import numpy as np
 
 from commtrace.replay.engine.board import TIE, Board
-from commtrace.replay.engine.compiling import bare_kernel
+from commtrace.replay.engine.compiling import bare_kernel, int64
 from commtrace.replay.engine.heap import pop, push
 from commtrace.replay.engine.links import Links, Unsigned
 from commtrace.replay.engine.order import END, Order
@@ -93,7 +93,7 @@ def tally_idle(state: State, order: Order, costs: Costs, progress: Progress, boa
             while op != END and progress.end_s[op] <= now_s:
                 if costs.transfer[op] == NO_TRANSFER and costs.duration_s[op] > 0:
                     watch["busy_until_s"] = progress.end_s[op]
-                op = np.int64(order.next_in_stream[op])
+                op = int64(order.next_in_stream[op])
             watch["op"] = op
             local = op != END and costs.transfer[op] == NO_TRANSFER
             if not (local and progress.start_s[op] <= now_s * (1 + TIE) and now_s < progress.end_s[op]):

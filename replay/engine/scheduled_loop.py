@@ -6,7 +6,7 @@ import numpy as np
 
 from commtrace.replay.engine.admission import admit, grant, sort_by_priority
 from commtrace.replay.engine.board import Board, Records
-from commtrace.replay.engine.compiling import bare_kernel
+from commtrace.replay.engine.compiling import bare_kernel, int64
 from commtrace.replay.engine.heap import pop, push
 from commtrace.replay.engine.links import Links, Unsigned
 from commtrace.replay.engine.offers import choose_offers, enqueue, tally, tally_idle
@@ -120,7 +120,7 @@ def _follow(state: State, order: Order, costs: Costs, progress: Progress, job: i
     """Runs a job ahead of the clock, and books what it reaches."""
     clock, run = state.clock[0], state.runs[job]
     for met in progress.met[: run_ahead(order, costs, progress, depth)]:
-        clock["arrivals"] = push(state.arrivals, clock["arrivals"], progress.met_s[met], np.int64(met))
+        clock["arrivals"] = push(state.arrivals, clock["arrivals"], progress.met_s[met], int64(met))
     if not (run["closing"] or np.isnan(progress.end_s[run["closing_op"]])):
         run["closing"] = True
         clock["arrivals"] = push(state.arrivals, clock["arrivals"], progress.end_s[run["closing_op"]], ~job)
@@ -142,5 +142,5 @@ def _send(state: State, order: Order, costs: Costs, progress: Progress, elapsed_
             clock["events"] += 1
             if state.tasks[transfer]["begun"] == state.tasks[transfer]["chunks"]:
                 flow["transfer"] = NONE
-                depth = finish(order, progress, transfer, clock["now_s"], np.int64(0))
-                _follow(state, order, costs, progress, np.int64(flow["job"]), depth)
+                depth = finish(order, progress, transfer, clock["now_s"], int64(0))
+                _follow(state, order, costs, progress, int64(flow["job"]), depth)

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from commtrace.replay.engine.board import JOB, Board, Records
 from commtrace.replay.engine.compiling import taking_kernel
@@ -27,7 +28,7 @@ from commtrace.runtime.units import format_bytes
 MAX_CHUNKS = 100_000_000
 
 
-def _firsts(counts: Sequence[int] | Indices) -> Indices:
+def _firsts(counts: Sequence[int] | NDArray[Any]) -> Indices:
     return np.concatenate([[0], np.cumsum(counts)]).astype(np.int32)
 
 
@@ -207,7 +208,7 @@ class Simulation:
         return links, np.zeros(links.links, CAPACITY), board_of(self._jobs, uses, self._weighting), running
 
 
-def board_of(jobs: Records, uses: Any, weighting: int) -> Board:
+def board_of(jobs: Records, uses: NDArray[np.bool_], weighting: int) -> Board:
     """`uses` is (job, port). Every job starts out active."""
     return Board(
         jobs,
@@ -215,6 +216,7 @@ def board_of(jobs: Records, uses: Any, weighting: int) -> Board:
         np.zeros(uses.shape[::-1]),
         _firsts(uses.sum(axis=1)).astype(np.uint32),
         np.nonzero(uses)[1].astype(np.uint32),
+        np.where(uses.sum(axis=0) == 1, uses.argmax(axis=0), -1).astype(np.int32),
         np.zeros((2, len(jobs))),
         np.zeros(uses.shape[1]),
         np.zeros(uses.shape[1]),

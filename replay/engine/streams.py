@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from commtrace.replay.engine.compiling import bare_kernel
+from commtrace.replay.engine.compiling import bare_kernel, int64
 from commtrace.replay.engine.order import END, Order
 from commtrace.replay.workload import NO_TRANSFER, Flags, Floats, Indices, Workload
 
@@ -86,7 +86,7 @@ def run_ahead(order: Order, costs: Costs, progress: Progress, depth: int) -> int
                     met[reached], reached = transfer, reached + 1
                 elif absent[transfer] == 0:
                     done_s = met_s[transfer] + costs.latency_s[transfer] + costs.wire_s[transfer]
-                    depth = finish(order, progress, np.int64(transfer), done_s, depth)
+                    depth = finish(order, progress, int64(transfer), done_s, depth)
                 continue
             end_s[op] = start_s[op] + costs.duration_s[op]
         for i in range(order.first_dependent[op], order.first_dependent[op + 1] + 1):

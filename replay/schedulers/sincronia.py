@@ -3,7 +3,7 @@
 import numpy as np
 
 from commtrace.replay.engine.board import TIE, Board
-from commtrace.replay.engine.compiling import bare_kernel, inlined_kernel
+from commtrace.replay.engine.compiling import bare_kernel, inlined_kernel, int64
 from commtrace.replay.engine.policy import USUAL_CHUNK_BYTES, Policy
 from commtrace.replay.schedulers._options import WEIGHTINGS
 from commtrace.replay.workload import Floats
@@ -24,34 +24,43 @@ def _largest(values: Floats, first: bool) -> int:
     return best & _INDEX_BITS ^ flip
 
 
+@inlined_kernel
+def _select_and_scale(demand_s: Floats, weight: Floats, score: Floats) -> int:
+    """The job with the least weight for its demand on one port.
+
+    The loops are dense and free of branches, since mispredictions would cost more than the idle entries do.
+    """
+    for job in range(len(score)):
+        score[job] = demand_s[job] / weight[job] if demand_s[job] > 0 else 0.0
+    last = _largest(score, False)
+    ratio = weight[last] / demand_s[last] if demand_s[last] > 0 else 0.0
+    for job in range(len(score)):
+        scaled = weight[job] - ratio * demand_s[job]
+        weight[job] = scaled if scaled > TIE * weight[job] else 0.0
+    return last
+
+
 @bare_kernel
 def bssi(board: Board) -> None:
     """Bottleneck, select, scale, iterate: fills the order from its end. A job's `note` is its weight.
 
     Ties go to the lowest port, and put the latest job last. Jobs with nothing left to send share the first place.
-    The inner loops are dense and free of branches, since mispredictions would cost more than the idle entries do.
     """
     total_s, low, high = board.total_s, len(board.jobs), 0
     for job in board.active:
         board.jobs[job]["priority"], board.job_scratch[0, job] = 0.0, board.jobs[job]["note"]
-        low, high = min(low, np.int64(job)), max(high, np.int64(job) + 1)
+        low, high = min(low, int64(job)), max(high, int64(job) + 1)
     weight, score, place = board.job_scratch[0][low:high], board.job_scratch[1][low:high], len(board.active)
     while place and len(total_s):
         bottleneck = _largest(total_s, True)
         if bottleneck >= len(total_s) or total_s[bottleneck] <= 0:
             return
-        demand_s = board.demand_s[bottleneck][low:high]
-        for other in range(len(score)):
-            score[other] = demand_s[other] / weight[other] if demand_s[other] > 0 else 0.0
-        last = _largest(score, False)
-        if not score[last]:
+        last = int64(board.sole_user[bottleneck])
+        if last < 0:
+            last = low + _select_and_scale(board.demand_s[bottleneck][low:high], weight, score)
+        if not board.demand_s[bottleneck, last]:
             total_s[bottleneck] = 0.0  # Only rounding was left on it.
             continue
-        ratio = weight[last] / demand_s[last]
-        for other in range(len(score)):
-            scaled = weight[other] - ratio * demand_s[other]
-            weight[other] = scaled if scaled > TIE * weight[other] else 0.0
-        last += low
         board.jobs[last]["priority"], place = place, place - 1
         for i in range(board.first_port[last], board.first_port[last + 1]):
             total_s[board.port[i]] -= board.demand_s[board.port[i], last]
