@@ -1,14 +1,17 @@
 """From a command's inputs to one Trace."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from commtrace.hardware.catalog import Catalog
 from commtrace.parsers.complete import complete
 from commtrace.parsers.contract import FileFormat, ReadOptions
+from commtrace.parsers.file_batches import BatchFormat, batches_of
 from commtrace.parsers.formats import file_formats, log_formats
 from commtrace.parsers.logs import build_logs, scan_log
 from commtrace.parsers.merge import merge
@@ -39,16 +42,9 @@ def _read_files(files: list[Source], options: ReadOptions, dask: str | None) -> 
     """The Traces, and the error of each file that failed. One damaged rank does not lose the others."""
     by_format: dict[FileFormat | None, list[Source]] = {}
     for source in files:
-        format = next((format for format in file_formats() if format.detect(source)), None)
-        by_format.setdefault(format, []).append(source)
-    readings = [
-        Reading(
-            partial(_read, format.name if format else None, _absolute(source), number, options), source.expected_bytes
-        )
-        for format, sources in by_format.items()
-        for number, source in enumerate(sources)
-    ]
-    results = iter(read_all(readings, dask))
+        by_format.setdefault(_format_of(source), []).append(source)
+    readings = [reading for format, sources in by_format.items() for reading in _readings(format, sources, options)]
+    results = chain.from_iterable(read_all(readings, dask))
     traces: list[Trace] = []
     failures: dict[str, str] = {}
     for format, sources in by_format.items():
@@ -67,13 +63,36 @@ def _read_files(files: list[Source], options: ReadOptions, dask: str | None) -> 
     return traces, failures
 
 
-def _read(format_name: str | None, source: Source, number: int, options: ReadOptions) -> Any:
-    """A Trace, a scanned log or an InputError. Formats travel to workers by name."""
+def _format_of(source: Source) -> FileFormat | None:
+    """From a copy, or every file's head would stay in memory."""
+    copy = dataclasses.replace(source)
+    return next((format for format in file_formats() if format.detect(copy)), None)
+
+
+def _readings(format: FileFormat | None, sources: list[Source], options: ReadOptions) -> Iterator[Reading]:
+    first = 0
+    for batch in batches_of(sources) if isinstance(format, BatchFormat) else ([source] for source in sources):
+        read = partial(_read_batch, format.name if format else None, list(map(_absolute, batch)), first, options)
+        yield Reading(read, sum(source.expected_bytes for source in batch), len(batch))
+        first += len(batch)
+
+
+def _read_batch(format_name: str | None, sources: list[Source], first: int, options: ReadOptions) -> list[Any]:
+    """For each file a Trace, a scanned log or an InputError. Formats travel to workers by name."""
+    format = next((format for format in file_formats() if format.name == format_name), None)
+    if isinstance(format, BatchFormat) and len(sources) > 1:
+        # If one of them is damaged, reading them one by one tells which.
+        with contextlib.suppress(InputError):
+            traces = format.read_batch(sources, options)
+            return [trace.warn(*source.warnings) for trace, source in zip(traces, sources, strict=True)]
+    return [_read(format, source, number, options) for number, source in enumerate(sources, first)]
+
+
+def _read(format: FileFormat | None, source: Source, number: int, options: ReadOptions) -> Any:
     try:
-        if format_name is None:
+        if format is None:
             return scan_log(source, number, options)
-        trace = next(format for format in file_formats() if format.name == format_name).read(source, options)
-        return trace.warn(*source.warnings)
+        return format.read(source, options).warn(*source.warnings)
     except InputError as error:
         return error
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from commtrace.parsers.contract import FileFormat, ReadOptions
+from commtrace.parsers.contract import ReadOptions
+from commtrace.parsers.file_batches import BatchFormat
 from commtrace.parsers.sources import Source
 from commtrace.trace.model import Trace
 
@@ -26,9 +27,13 @@ def _detect(source: Source) -> bool:
 
 
 def _read(source: Source, options: ReadOptions) -> Trace:
-    from commtrace.parsers.formats.kineto.rank import read_rank
+    return _read_batch([source], options)[0]
 
-    return read_rank(source, options)
+
+def _read_batch(sources: Sequence[Source], options: ReadOptions) -> list[Trace]:
+    from commtrace.parsers.formats.kineto.rank import read_ranks
+
+    return read_ranks(sources, options)
 
 
 def _combine(traces: Sequence[Trace], options: ReadOptions) -> Trace:
@@ -37,4 +42,4 @@ def _combine(traces: Sequence[Trace], options: ReadOptions) -> Trace:
     return combine_ranks(traces, options)
 
 
-FORMAT = FileFormat(NAME, _detect, _read, _combine)
+FORMAT = BatchFormat(NAME, _detect, _read, _combine, _read_batch)

@@ -1,9 +1,11 @@
 """Which rank each file is. A folder may hold files without a rank, several recordings of one, or copies."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from itertools import count
 from pathlib import PurePath
+from typing import cast
 
 import polars as pl
 
@@ -50,7 +52,7 @@ def _check_one_job(traces: Sequence[Trace]) -> None:
 
 def _usable(traces: Sequence[Trace]) -> tuple[list[Trace], list[str]]:
     """Beside ranks with timed work, one that has none (cut short before its kernels, say) counts as not recorded."""
-    timed = [trace for trace in traces if (trace.events["timing"] != Timing.ENQUEUE).any()]
+    timed = dict.fromkeys(trace for trace in traces if (trace.events["timing"] != Timing.ENQUEUE).any())
     if not timed and not any(trace.events.height or trace.steps.height for trace in traces):
         raise InputError(
             f"{_name(traces[0])}: the profiler trace holds no kernels, operators or steps; record it again"
@@ -61,25 +63,25 @@ def _usable(traces: Sequence[Trace]) -> tuple[list[Trace], list[str]]:
 
 def _ranks(traces: Sequence[Trace], stated: Sequence[int | None]) -> list[int]:
     """The stated rank, else the one in the file's name, else the lowest that is free."""
-    ranks = list(stated)
+    ranks, taken = list(stated), set(stated)
     for n, trace in enumerate(traces):
         named = _RANK_IN_NAME.search(PurePath(_name(trace)).name)
-        if ranks[n] is None and named and int(named[1]) not in ranks:
+        if ranks[n] is None and named and int(named[1]) not in taken:
             ranks[n] = int(named[1])
-    taken = set(ranks)
+            taken.add(ranks[n])
     free = (rank for rank in count() if rank not in taken)
     return [next(free) if rank is None else rank for rank in ranks]
 
 
 def _span(trace: Trace) -> tuple[int, int]:
-    start_ns = pl.col("start_ns")
-    span = trace.events.select(start_ns.min(), end_ns=(start_ns + pl.col("duration_ns")).max()).fill_null(0)
-    return span.item(0, 0), span.item(0, 1)
+    starts_ns = trace.events["start_ns"]
+    return cast(int, starts_ns.min() or 0), cast(int, (starts_ns + trace.events["duration_ns"]).max() or 0)
 
 
 def _renumbered(trace: Trace, rank: int, first_event: int) -> Trace:
     own = pl.lit(rank, pl.Int32).alias("rank")
-    return trace.replace(
+    return dataclasses.replace(
+        trace,
         events=trace.events.with_columns(own, pl.col("event") + first_event),
         dependencies=trace.dependencies.with_columns(own, pl.col("event", "after") + first_event),
         steps=trace.steps.with_columns(own),

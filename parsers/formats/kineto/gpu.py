@@ -8,25 +8,30 @@ from commtrace.trace.operations import POINT_TO_POINT, Op, op_from_name
 from commtrace.trace.schema import Kind
 
 DESCRIBED = [name for name in NOTES if name not in ("place", "kernel_stream")]
-_STREAMS_PER_DEVICE = 2**20
+_STREAMS_PER_DEVICE, _DEVICES_PER_FILE = 2**20, 2**10
+STREAMS_PER_FILE = _STREAMS_PER_DEVICE * _DEVICES_PER_FILE
 
 
 def stream_id(stream: str = "stream") -> pl.Expr:
-    """ROCm numbers each device's streams from 0, so a process with several needs the device in the id."""
-    return pl.col(stream).fill_null(0) % _STREAMS_PER_DEVICE + pl.col("device_index") * _STREAMS_PER_DEVICE
+    """Unique among all files. ROCm numbers each device's streams from 0, so the id holds the device too."""
+    own = pl.col(stream).fill_null(0) % _STREAMS_PER_DEVICE + pl.col("device_index") * _STREAMS_PER_DEVICE
+    return own + pl.col("file") * STREAMS_PER_FILE
 
 
 def device_events(records: Records) -> pl.DataFrame:
-    """`event` numbers them by start. `issued_ns` is the launch, or a stand-in that keeps the stream's order."""
+    """`event` is the row's number. `issued_ns` is the launch, or a stand-in that keeps the stream's order."""
     launches = (
-        records.calls.drop_nulls("correlation")
-        .unique("correlation", keep="first")
-        .select("correlation", "thread", launch_ns="start_ns", returned_ns="end_ns")
+        records.calls.lazy()
+        .drop_nulls("correlation")
+        .unique(["file", "correlation"], keep="first")
+        .select("file", "correlation", "thread", launch_ns="start_ns", returned_ns="end_ns")
     )
+    device_index = pl.col("device").fill_null(0).rank("dense").over("file").cast(pl.Int64) - 1
     return (
-        records.device.drop("thread")
-        .join(launches, on="correlation", how="left", maintain_order="left")
-        .with_columns(device_index=(pl.col("device").fill_null(0).rank("dense").cast(pl.Int64) - 1) % 2**10)
+        records.device.lazy()
+        .drop("thread")
+        .join(launches, on=["file", "correlation"], how="left", maintain_order="left")
+        .with_columns(device_index=device_index % _DEVICES_PER_FILE)
         .with_columns(
             event=pl.int_range(pl.len()),
             recorded_stream="stream",
@@ -35,6 +40,7 @@ def device_events(records: Records) -> pl.DataFrame:
             launch_ns=pl.col("launch_ns").clip(upper_bound=pl.col("start_ns")),
         )
         .with_columns(issued_ns=pl.col("launch_ns").fill_null(0).cum_max().over("stream"))
+        .collect(engine="in-memory")
     )
 
 
@@ -43,7 +49,7 @@ def described_kernels(events: pl.DataFrame, notes: pl.DataFrame) -> pl.DataFrame
     kernels = events.filter(pl.col("kind") == Kind.COMM)
     launched = kernels.drop_nulls("launch_ns").select("event", "thread", "launch_ns").sort("launch_ns")
     own = notes.filter(pl.col("place") == Place.KERNEL).join(
-        kernels, left_on=["start_ns", "kernel_stream"], right_on=["start_ns", "recorded_stream"]
+        kernels, left_on=["file", "start_ns", "kernel_stream"], right_on=["file", "start_ns", "recorded_stream"]
     )
     record, annotation, operator = (
         enclosing(launched, notes.filter(pl.col("place") == place), "launch_ns")

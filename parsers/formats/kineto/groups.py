@@ -1,6 +1,6 @@
-"""The process group of each collective on one rank, named or not, and the size of its whole buffer."""
+"""The process group of each collective on its rank, named or not, and the size of its whole buffer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -18,7 +18,7 @@ WORLD_DESCRIPTION = "default_pg"
 _GLOO_WORKERS = 2
 _SIBLING_THREADS = 3
 
-_SAID = ["group_name", "description", "group_size", "members"]
+_SAID = ["file", "group_name", "description", "group_size", "members"]
 
 
 class _Group(NamedTuple):
@@ -28,27 +28,30 @@ class _Group(NamedTuple):
     origin: Origin
 
 
-def with_groups(comm: pl.DataFrame, job: Distributed, gloo: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """`event`, `op`, `sequence`, `group`, `peer` and `size_bytes` of `comm`, and the groups' table."""
-    configured = _configured(job, gloo)
+def with_groups(comm: pl.DataFrame, jobs: Mapping[int, Distributed], gloo: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """`event`, `op`, `sequence`, `group`, `peer` and `size_bytes` of `comm`, and the groups of each `file`.
+
+    `jobs` is by file. With `gloo` there is only one.
+    """
+    configured = {file: _configured(job, gloo) for file, job in jobs.items()}
     unnamed = pl.col("group_name").is_null()
-    comm = comm.with_columns(
-        lane=pl.when(unnamed).then(_gloo_lanes(comm, len(configured)) if gloo else _stream_lanes())
-    )
-    lanes = comm["lane"].drop_nulls().n_unique()
+    lane = _gloo_lanes(comm, sum(map(len, configured.values()))) if gloo else _stream_lanes()
+    comm = comm.with_columns(lane=pl.when(unnamed).then(lane))
     kinds = comm.group_by(*_SAID, "lane", maintain_order=True).agg(shown=_size_shown())
+    kinds = kinds.with_columns(lanes=pl.col("lane").drop_nulls().n_unique().over("file"))
     groups = [
-        _named(configured, name, description, size, members)
+        _named(configured[file], name, description, size, members)
         if name is not None
-        else _unnamed(list(configured.values()), job, lane, lanes, shown, gloo)
-        for name, description, size, members, lane, shown in kinds.iter_rows()
+        else _unnamed(list(configured[file].values()), jobs[file], lane, lanes, shown, gloo)
+        for file, name, description, size, members, lane, shown, lanes in kinds.iter_rows()
     ]
-    table = pl.DataFrame([(n, *group) for n, group in enumerate(groups)], schema=GROUPS, orient="row")
-    numbered = kinds.select(*_SAID, "lane").hstack(table.select("group", "size", "ranks"))
-    comm = comm.join(numbered.drop("ranks"), on=[*_SAID, "lane"], nulls_equal=True, maintain_order="left")
-    members = table.select("group", member="ranks").explode("member").drop_nulls()
-    members = members.with_columns(peer_in_group=pl.int_range(pl.len()).over("group"))
-    comm = comm.join(members, on=["group", "peer_in_group"], how="left", maintain_order="left")
+    table = pl.DataFrame([(0, *group) for group in groups], schema=GROUPS, orient="row").with_columns(kinds["file"])
+    table = table.with_columns(group=pl.int_range(pl.len(), dtype=pl.Int32).over("file"))
+    numbered = kinds.select(*_SAID, "lane").hstack(table.select("group", "size"))
+    comm = comm.join(numbered, on=[*_SAID, "lane"], nulls_equal=True, maintain_order="left")
+    members = table.select("file", "group", member="ranks").explode("member").drop_nulls()
+    members = members.with_columns(peer_in_group=pl.int_range(pl.len()).over("file", "group"))
+    comm = comm.join(members, on=["file", "group", "peer_in_group"], how="left", maintain_order="left")
     described = comm.select(
         "event", "op", "sequence", "group", peer=pl.coalesce("peer", "member"), size_bytes=_size_bytes()
     )
@@ -78,12 +81,8 @@ def _size_shown() -> pl.Expr:
 
 def _stream_lanes() -> pl.Expr:
     """PyTorch gives each process group a stream. They are numbered by their busiest first, alike on every rank."""
-    return (
-        pl.struct(calls=-pl.len().over("stream").cast(pl.Int64), first=pl.col("event").min().over("stream")).rank(
-            "dense"
-        )
-        - 1
-    )
+    calls, first = pl.len().over("stream").cast(pl.Int64), pl.col("event").min().over("stream")
+    return pl.struct(calls=-calls, first=first).rank("dense").over("file") - 1
 
 
 def _gloo_lanes(comm: pl.DataFrame, groups: int) -> pl.Expr:

@@ -9,7 +9,7 @@ from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.kineto import matching
 from commtrace.parsers.formats.kineto.files import numbered_files
 from commtrace.parsers.formats.kineto.groups import NAME_SEPARATOR
-from commtrace.parsers.formats.kineto.roles import described_role, guessed_role
+from commtrace.parsers.formats.kineto.roles import described_role, guessed_role, one_of_each_shape
 from commtrace.parsers.merge import merge_facts
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
@@ -25,86 +25,90 @@ _OUTSIDE_SHARE = 0.1
 def combine_ranks(traces: Sequence[Trace], options: ReadOptions) -> Trace:
     files, remarks = numbered_files(traces)
     facts = functools.reduce(merge_facts, (file.facts for file in files))
-    groups, events = _shared_groups(files)
+    events = pl.concat((file.events for file in files), rechunk=False)
+    file_of_event = _owners([file.events.height for file in files])
+    groups, numbers = _shared_groups(files, events["group"], file_of_event)
+    events = events.with_columns(numbers)
+    steps = pl.concat((file.steps for file in files), rechunk=True)
     ranks = pl.concat(file.ranks for file in files).unique("rank", keep="first").sort("rank")
-    calls, offsets = _calls_and_clocks(events, groups, ranks)
-    offsets_ns, matched = dict(offsets.iter_rows()), calls.partition_by("rank", as_dict=True, include_key=False)
-    parts, steps = [], []
-    for file, table in zip(files, events, strict=True):
-        rank = file.ranks["rank"][0]
-        if (rank,) in matched:
-            table = table.update(matched[rank,], on="event")
-        parts.append(table.with_columns(pl.col("launch_ns", "start_ns") + offsets_ns.get(rank, 0)))
-        steps.append(file.steps.with_columns(pl.col("start_ns") + offsets_ns.get(rank, 0)))
-    whole = pl.concat(parts, rechunk=False)
-    groups = _with_roles(groups, whole, facts.gpus)
+    if ranks.height > 1:
+        calls, offsets = _calls_and_clocks(_timed_comm(events, file_of_event), groups, ranks)
+        offset_ns = pl.col("rank").replace_strict(
+            offsets["rank"], offsets["offset_ns"], default=0, return_dtype=pl.Int64
+        )
+        events = events.with_columns(
+            *(events[name].scatter(calls["row"], calls[name]) for name in ("call", "size_bytes")),
+            pl.col("launch_ns", "start_ns") + offset_ns,
+        )
+        steps = steps.with_columns(pl.col("start_ns") + offset_ns)
+    groups = _with_roles(groups, events, facts.gpus)
     trace = Trace.of(
         _with_layout(facts, groups, ranks),
-        events=whole,
+        events=events,
         groups=groups,
-        steps=pl.concat(steps),
+        steps=steps,
         ranks=ranks,
-        dependencies=pl.concat(file.dependencies for file in files),
+        dependencies=pl.concat((file.dependencies for file in files), rechunk=True),
         warnings=[*(text for trace in traces for text in trace.warnings), *remarks],
         inputs=[file for trace in traces for file in trace.inputs],
     )
     return trace.replace(hints=_hints(trace)).warn(*_warnings(trace))
 
 
-def _shared_groups(files: Sequence[Trace]) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
-    """One row for each group however many ranks name it, and each file's events in those numbers."""
-    known: list[pl.DataFrame] = []
-    numbers: dict[object, int] = {}
-    events = []
-    for file in files:
-        own = {}
-        digests = file.groups["ranks"].hash()
-        for row, (group, name, size) in enumerate(file.groups.select("group", "name", "size").iter_rows()):
-            key = (name.partition(NAME_SEPARATOR)[0], size, digests[row])
-            if key not in numbers:
-                numbers[key] = len(known)
-                known.append(file.groups[row].with_columns(group=pl.lit(len(known), pl.Int32)))
-            own[group] = numbers[key]
-        events.append(file.events.with_columns(pl.col("group").replace(own)) if own else file.events)
-    return pl.concat([pl.DataFrame(schema=GROUPS), *known]), events
+def _owners(counts: list[int]) -> pl.Series:
+    """For each row of tables that were put end to end, which of them it came from."""
+    return pl.Series("file", counts).cum_sum().search_sorted(pl.int_range(sum(counts), eager=True), side="right")
+
+
+def _shared_groups(files: Sequence[Trace], own: pl.Series, file_of_event: pl.Series) -> tuple[pl.DataFrame, pl.Series]:
+    """One row for each group however many ranks name it, and the events' `own` group numbers turned into those."""
+    named = pl.concat(file.groups for file in files).with_row_index("row")
+    identity = pl.col("name").str.split(NAME_SEPARATOR).list.first(), "size", pl.col("ranks").hash()
+    named = named.with_columns(group=pl.col("row").min().over(*identity).rank("dense").cast(pl.Int32) - 1)
+    first_rows = pl.Series([0, *(file.groups.height for file in files)]).cum_sum()
+    numbers = named["group"].gather(first_rows.gather(file_of_event) + own)
+    return named.unique("group", keep="first", maintain_order=True).drop("row"), numbers
 
 
 def _calls_and_clocks(
-    events: Sequence[pl.DataFrame], groups: pl.DataFrame, ranks: pl.DataFrame
+    comm: pl.DataFrame, groups: pl.DataFrame, ranks: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The `call` and `size_bytes` of each matched `rank` and `event`, and the `offset_ns` of each `rank`'s clock."""
-    if ranks.height < 2:
-        return pl.DataFrame(schema=["rank", "event"]), pl.DataFrame(schema=["rank", "offset_ns"])
+    """The `call` and `size_bytes` of each matched `row` of the events, and the `offset_ns` of each `rank`'s clock."""
     # Without members or a name, ranks whose groups look alike may still be in different ones.
     countable = pl.col("ranks").is_not_null() | (pl.col("origin") == Origin.MEASURED)
     traits = groups.select("group", countable=countable, members=pl.col("size").fill_null(ranks.height))
-    comm = pl.concat(map(_timed_comm, events)).join(traits, on="group", maintain_order="left")
-    calls = matching.with_calls(comm)
+    calls = matching.with_calls(comm.join(traits, on="group", maintain_order="left"))
     offsets = matching.clock_offsets(calls, one_host=ranks["host"].n_unique() == 1 and not ranks["host"].has_nulls())
     calls = calls.join(offsets, on="rank", how="left").with_columns(
         pl.col("start_ns", "end_ns", "released_ns") + pl.col("offset_ns").fill_null(0)
     )
     calls = matching.without_circles(matching.mended(calls))
     # An uneven all-to-all lasts as long as its largest buffer needs.
-    return calls.select("rank", "event", "call", pl.col("size_bytes").max().over("call")), offsets
+    return calls.select("row", "call", pl.col("size_bytes").max().over("call")), offsets
 
 
-def _timed_comm(events: pl.DataFrame) -> pl.DataFrame:
+def _timed_comm(events: pl.DataFrame, file_of_event: pl.Series) -> pl.DataFrame:
     end_ns = pl.col("start_ns") + pl.col("duration_ns")
+    next_ns = pl.col("start_ns").shift(-1).over("file", "stream")
     return (
         events.lazy()
-        .with_columns(end_ns=end_ns, released_ns=pl.min_horizontal(end_ns, pl.col("start_ns").shift(-1).over("stream")))
+        .with_row_index("row")
+        .with_columns(file=file_of_event)
+        .with_columns(end_ns=end_ns, released_ns=pl.min_horizontal(end_ns, next_ns))
         .filter(_IS_COMM, pl.col("timing") != Timing.ENQUEUE)
-        .sort(pl.col("launch_ns").fill_null(0), "event")
-        .select("rank", "event", "op", "group", "peer", "size_bytes", "sequence", "step", "^(start|end|released)_ns$")
-        .collect()
+        .sort("file", pl.col("launch_ns").fill_null(0), "event")
+        .select(
+            "row", "rank", "event", "op", "group", "peer", "size_bytes", "sequence", "step", "^(start|end|released)_ns$"
+        )
+        .collect(engine="in-memory")
     )
 
 
 def _with_roles(groups: pl.DataFrame, events: pl.DataFrame, world_size: int | None) -> pl.DataFrame:
-    paired = dict(events.filter(_IS_COMM).group_by("group").agg(pl.col("op").is_in(POINT_TO_POINT).all()).iter_rows())
+    comm = events.select("kind", "group", "op").filter(_IS_COMM)
+    paired = dict(comm.group_by("group").agg(pl.col("op").is_in(POINT_TO_POINT).all()).iter_rows())
     rows = groups.rows(named=True)
-    siblings = [row["ranks"] for row in rows if row["ranks"] and paired.get(row["group"]) is False]
+    siblings = one_of_each_shape(row["ranks"] for row in rows if row["ranks"] and paired.get(row["group"]) is False)
     for row in rows:
         name, _, description = row["name"].partition(NAME_SEPARATOR)
         role = described_role(description)
@@ -128,7 +132,7 @@ def _with_layout(facts: Facts, groups: pl.DataFrame, ranks: pl.DataFrame) -> Fac
 
 
 def _warnings(trace: Trace) -> Iterator[str]:
-    comm, world_size = trace.events.filter(_IS_COMM), trace.facts.gpus
+    comm, world_size = trace.events.select("kind", "step").filter(_IS_COMM), trace.facts.gpus
     if world_size and trace.ranks.height < world_size and not comm.is_empty():
         yield (
             f"{trace.ranks.height:,} of {world_size:,} ranks {'was' if trace.ranks.height == 1 else 'were'} profiled, "
@@ -141,7 +145,7 @@ def _warnings(trace: Trace) -> Iterator[str]:
 
 
 def _hints(trace: Trace) -> Iterator[str]:
-    comm = trace.events.filter(_IS_COMM)
+    comm = trace.events.select("kind", "timing", "size_bytes").filter(_IS_COMM)
     if (comm["timing"] == Timing.ENQUEUE).any():
         yield "Add ProfilerActivity.CUDA to the profiler's activities to time the collectives."
     if comm["size_bytes"].null_count() * 2 > comm.height:

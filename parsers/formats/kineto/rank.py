@@ -1,148 +1,169 @@
-"""One file, which is one process, as a Trace on its own clock."""
+"""Each file, which is one process, as a Trace on its own clock. A batch of files shares its tables until the end."""
 
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.kineto import NAME, cpu, gpu, waits
-from commtrace.parsers.formats.kineto.document import Document, Header
+from commtrace.parsers.formats.kineto.document import Distributed, Document, Header
 from commtrace.parsers.formats.kineto.groups import with_groups
 from commtrace.parsers.formats.kineto.notes import Place
 from commtrace.parsers.formats.kineto.records import Records, comm_kernel_test, operators_of, records_of
+from commtrace.parsers.formats.kineto.steps import at_gpu_pace, in_steps, steps_of
 from commtrace.parsers.sources import Source
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Input, Trace
 from commtrace.trace.operations import Op
-from commtrace.trace.schema import EVENTS, Kind, Timing
+from commtrace.trace.schema import TABLES, Kind, Schema, Timing, conform
 from commtrace.trace.vocabulary import facts_from_log
-
-# The range that the profiler opens as it stops is far shorter than this share of a step.
-_STUB_SHARE = 0.1
-# A host that is held back by a full launch queue keeps the GPU's pace to within this factor.
-_OUTRUN = 1.05
 
 _NAME = pl.col("name").cast(pl.String)
 _IS_COMM = pl.col("kind") == Kind.COMM
 
 
 class _Work(NamedTuple):
+    """Of some files. `event` runs on from one file to the next, and numbers the rows of `events`."""
+
+    files: list[int]
     events: pl.DataFrame
     groups: pl.DataFrame
     dependencies: pl.DataFrame | None = None
+    on_gpu: bool = False
 
 
-def read_rank(source: Source, options: ReadOptions) -> Trace:
-    document = Document(source)
-    records = records_of(document, comm_kernel_test(options.comm_kernels))
-    header = document.header()
-    on_gpu = not records.device.is_empty()
-    if on_gpu:
-        work = _gpu_work(records, header)
-    elif records.notes.select(_NAME.str.contains("^[nr]ccl:").any()).item() or not records.calls.is_empty():
-        work = _enqueued_work(records, header)
-    else:
-        work = _cpu_work(records, header, source)
-    steps = _steps(records.marks)
-    events = _in_steps(work.events, steps)
-    if on_gpu and not steps.is_empty():
-        steps = _at_gpu_pace(steps, events)
-    rank = pl.lit(header.distributed.rank, pl.Int32).alias("rank")
-    events = events.with_columns(
-        rank, pl.col("launch_ns", "start_ns") + header.base_ns, duration_ns=pl.col("end_ns") - pl.col("start_ns")
-    )
-    return Trace.of(
-        _facts(header, records),
-        events=events.select(name for name in EVENTS if name in events.columns),
-        groups=work.groups,
-        dependencies=None if work.dependencies is None else work.dependencies.with_columns(rank),
-        steps=steps.with_columns(rank, pl.col("start_ns") + header.base_ns),
-        ranks=pl.select(rank, host=pl.lit(header.host, pl.String), recorded=True),
-        warnings=_warnings(document, records),
-        inputs=[Input(source.name, (NAME,), document.decoded, document.malformed)],
-    )
+class _Devices(NamedTuple):
+    """What a file's events show of its GPUs."""
+
+    busiest: int | None = None
+    used: int = 0
 
 
-def _gpu_work(records: Records, header: Header) -> _Work:
+def read_ranks(sources: Sequence[Source], options: ReadOptions) -> list[Trace]:
+    documents = [Document(source) for source in sources]
+    records = records_of(documents, comm_kernel_test(options.comm_kernels))
+    headers = [document.header() for document in documents]
+    tables = {}
+    for work in _works(records, headers, sources):
+        tables |= _by_file(work, records.marks, headers)
+    devices, hip = _devices(records), _calling_hip(records)
+    return [
+        dataclasses.replace(
+            tables[file],
+            facts=_facts(header, devices.get(file, _Devices()).busiest, rocm=header.rocm or file in hip),
+            inputs=(Input(document.source.name, (NAME,), document.decoded, document.malformed),),
+        ).warn(*_warnings(document, devices.get(file, _Devices()).used))
+        for file, (document, header) in enumerate(zip(documents, headers, strict=True))
+    ]
+
+
+def _works(records: Records, headers: Sequence[Header], sources: Sequence[Source]) -> Iterator[_Work]:
+    """All files with GPU work at once, and the others one by one."""
+    jobs = {file: headers[file].distributed for file in records.device["file"].unique().sort()}
+    if jobs:
+        yield _gpu_work(records, jobs)
+    for file, header in enumerate(headers):
+        if file in jobs:
+            continue
+        own = records.of_files([file])
+        if own.notes.select(_NAME.str.contains("^[nr]ccl:").any()).item() or not own.calls.is_empty():
+            yield _enqueued_work(own, file, header.distributed)
+        else:
+            yield _cpu_work(own, file, header.distributed, sources[file])
+
+
+def _gpu_work(records: Records, jobs: dict[int, Distributed]) -> _Work:
     events = gpu.device_events(records)
-    described = gpu.described_kernels(events, records.notes)
-    comm = described.join(events.select("event", "stream"), on="event").sort("event")
-    comm, groups = with_groups(comm, header.distributed, gloo=False)
+    described = gpu.described_kernels(events, records.notes).sort("event")
+    comm = described.hstack(events.select("file", "stream")[described["event"]])
+    comm, groups = with_groups(comm, jobs, gloo=False)
     dependencies = waits.dependencies_of(events, records)
     events = events.join(comm, on="event", how="left", maintain_order="left")
     events = events.join(waits.asynchronous(events, dependencies), on="event", how="left", maintain_order="left")
-    return _Work(events, groups, dependencies)
+    events = events.with_columns(pl.col("stream") % gpu.STREAMS_PER_FILE)
+    return _Work(list(jobs), events, groups, dependencies, on_gpu=True)
 
 
-def _cpu_work(records: Records, header: Header, source: Source) -> _Work:
-    events = cpu.thread_events(operators_of(Document(source)), cpu.gloo_transfers(records.notes))
-    comm, groups = with_groups(events.filter(_IS_COMM), header.distributed, gloo=True)
+def _cpu_work(records: Records, file: int, job: Distributed, source: Source) -> _Work:
+    events = cpu.thread_events(operators_of(Document(source), file), cpu.gloo_transfers(records.notes))
+    events = events.with_columns(file=pl.lit(file, pl.Int64))
+    comm, groups = with_groups(events.filter(_IS_COMM), {file: job}, gloo=True)
     dependencies, asynchronous = cpu.thread_dependencies(events, records.marks)
     events = events.drop("op", "sequence", "peer")
     for table in (comm, asynchronous):
         events = events.join(table, on="event", how="left", maintain_order="left")
-    return _Work(events, groups, dependencies)
+    return _Work([file], events, groups, dependencies)
 
 
-def _enqueued_work(records: Records, header: Header) -> _Work:
+def _enqueued_work(records: Records, file: int, job: Distributed) -> _Work:
     """A GPU job of which only the host was recorded: it shows which collectives ran, but not for how long."""
     calls = records.notes.filter(pl.col("place") == Place.RECORD, pl.col("op") != Op.OTHER)
     if calls.is_empty():
         calls = records.notes.filter(pl.col("place") == Place.ANNOTATION, pl.col("op") != Op.OTHER)
     calls = calls.with_columns(event=pl.int_range(pl.len()), stream=pl.lit(0))
-    comm, groups = with_groups(calls, header.distributed, gloo=False)
-    events = calls.select("event", "start_ns", "end_ns", name="label", launch_ns="start_ns").join(comm, on="event")
-    return _Work(events.with_columns(timing=pl.lit(Timing.ENQUEUE.value)), groups)
+    comm, groups = with_groups(calls, {file: job}, gloo=False)
+    events = calls.select("file", "event", "start_ns", "end_ns", name="label", launch_ns="start_ns")
+    events = events.join(comm, on="event", maintain_order="left")
+    return _Work([file], events.with_columns(timing=pl.lit(Timing.ENQUEUE.value)), groups)
 
 
-def _steps(marks: pl.DataFrame) -> pl.DataFrame:
-    duration_ns = pl.col("duration_ns")
-    steps = (
-        marks.select(
-            "start_ns",
-            step=_NAME.str.extract(r"^ProfilerStep#([0-9]+)$").cast(pl.Int64),
-            duration_ns=pl.col("end_ns") - pl.col("start_ns"),
-        )
-        .drop_nulls()
-        .unique("step", keep="first", maintain_order=True)
+def _by_file(work: _Work, marks: pl.DataFrame, headers: Sequence[Header]) -> dict[int, Trace]:
+    """Each file's tables, with its rank, its own event numbers and its clock."""
+    files = pl.DataFrame(
+        [(file, header.distributed.rank, header.host, header.base_ns) for file, header in enumerate(headers)],
+        schema={"file": pl.Int64, "rank": pl.Int32, "host": pl.String, "base_ns": pl.Int64},
+        orient="row",
     )
-    last = pl.int_range(pl.len()) == pl.len() - 1
-    stub = last & (duration_ns < _STUB_SHARE * duration_ns.filter(~last).median()).fill_null(False)
-    return steps.filter(~stub)
-
-
-def _in_steps(events: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
-    """The GPU lags the host, so an event belongs to the step in which it was launched."""
-    if steps.is_empty() or events.is_empty():
-        return events
-    launch_ns = events["launch_ns"]
-    if "issued_ns" in events.columns:
-        launch_ns = launch_ns.fill_null(events["issued_ns"])
-    launch_ns = launch_ns.fill_null(events["start_ns"])
-    position = steps["start_ns"].search_sorted(launch_ns, side="right").cast(pl.Int64) - 1
-    inside = (position >= 0) & (launch_ns <= steps["start_ns"][-1] + steps["duration_ns"][-1])
-    return events.with_columns(step=pl.when(inside).then(steps["step"].gather(position.clip(0))))
-
-
-def _at_gpu_pace(steps: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
-    """A host that runs ahead ends a step sooner than its kernels can; such a step lasts as long as they do."""
-    start, end = pl.col("start_ns"), pl.col("end_ns")
-    streams = (
-        events.filter(~_IS_COMM)
-        .group_by("step", "stream")
-        .agg(busy_ns=(end - start).sum(), span_ns=end.max() - start.min())
+    files = files.with_columns(first_event=work.events["file"].search_sorted(files["file"]))
+    rank, base_ns, first_event = (pl.lit(files[name]).gather("file") for name in ("rank", "base_ns", "first_event"))
+    steps = steps_of(marks)
+    events = in_steps(work.events, steps)
+    if work.on_gpu:
+        steps = at_gpu_pace(steps, events)
+    events = events.with_columns(
+        rank,
+        pl.col("event") - first_event,
+        pl.col("launch_ns", "start_ns") + base_ns,
+        duration_ns=pl.col("end_ns") - pl.col("start_ns"),
     )
-    busiest = streams.sort("busy_ns", "span_ns").unique("step", keep="last")
-    outran = pl.col("busy_ns") > _OUTRUN * pl.col("duration_ns")
-    return steps.join(busiest, on="step", how="left", maintain_order="left").select(
-        "step", "start_ns", duration_ns=pl.when(outran).then("span_ns").otherwise("duration_ns")
+    tables = {
+        "events": events,
+        "groups": work.groups,
+        "steps": steps.with_columns(rank, pl.col("start_ns") + base_ns),
+        "ranks": files.with_columns(recorded=True),
+    }
+    if work.dependencies is not None:
+        dependencies = work.dependencies.with_columns(events["file"].gather(work.dependencies["event"]))
+        tables["dependencies"] = dependencies.with_columns(rank, pl.col("event", "after") - first_event)
+    pieces = {name: _pieces(table, TABLES[name], work.files) for name, table in tables.items()}
+    empty = Trace.of()
+    return {file: dataclasses.replace(empty, **{name: pieces[name][file] for name in pieces}) for file in work.files}
+
+
+def _pieces(table: pl.DataFrame, schema: Schema, files: list[int]) -> dict[int, Any]:
+    """The rows of each of `files` in the schema's columns, without a copy. `table` is in order of `file`."""
+    starts, ends = (table["file"].search_sorted(pl.Series(files), side) for side in ("left", "right"))
+    whole = conform(table.select(name for name in table.columns if name in schema), schema)
+    return {file: whole.slice(start, end - start) for file, start, end in zip(files, starts, ends, strict=True)}
+
+
+def _devices(records: Records) -> dict[int, _Devices]:
+    kernels = (
+        records.device.group_by("file", "device").len().drop_nulls().sort("len", "device", descending=[True, False])
     )
+    devices = kernels.group_by("file").agg(pl.col("device").first(), used=pl.len())
+    return {file: _Devices(busiest, used) for file, busiest, used in devices.iter_rows()}
 
 
-def _facts(header: Header, records: Records) -> Facts:
-    job, used = header.distributed, records.device["device"].drop_nulls().mode().min()
+def _calling_hip(records: Records) -> set[int]:
+    return set(records.calls.select("file", "name").unique().filter(_NAME.str.starts_with("hip"))["file"])
+
+
+def _facts(header: Header, used: int | None, rocm: bool) -> Facts:
+    job = header.distributed
     device = next((device for device in header.devices if device.id == used), next(iter(header.devices), None))
-    rocm = header.rocm or records.calls.head(100).select(_NAME.str.starts_with("hip").any()).item()
     backend = next((name for name in ("nccl", "gloo") if name in job.backend.lower()), None)
     facts = facts_from_log(
         Origin.MEASURED,
@@ -156,9 +177,8 @@ def _facts(header: Header, records: Records) -> Facts:
     return facts
 
 
-def _warnings(document: Document, records: Records) -> list[str]:
-    name, devices = document.source.name, records.device["device"].drop_nulls().n_unique()
-    warnings = []
+def _warnings(document: Document, devices: int) -> list[str]:
+    name, warnings = document.source.name, []
     if document.truncated:
         warnings.append(f"{name} is cut short; its {document.decoded:,} whole events are used.")
     if malformed := max(document.malformed - document.truncated, 0):

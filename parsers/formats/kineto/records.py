@@ -2,8 +2,8 @@
 
 import dataclasses
 import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from operator import attrgetter
 from typing import Annotated, Any
@@ -40,6 +40,7 @@ _NOTE = re.compile(
 )
 _MAX_NS = 2**61  # Until 2043; with a base and a duration it stays within an int64.
 _MAX_DURATION_NS = 2**51  # 26 days.
+_THREADS_PER_FILE = 2**52  # More than any address, which is what some thread ids are.
 
 _Id = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 
@@ -62,13 +63,19 @@ class _Sync(_Work, gc=False):
 
 @dataclasses.dataclass(frozen=True)
 class Records:
-    """Every table has `name`, `thread`, `start_ns` and `end_ns`."""
+    """Every table has `name`, `thread`, `start_ns`, `end_ns` and `file`, and is in order of file and start.
+
+    `file` counts the documents that were read together. No two of them share a `thread`.
+    """
 
     device: pl.DataFrame  # Kernels, copies and fills, with `kind`, `correlation`, `device` and `stream`.
     calls: pl.DataFrame  # Into CUDA or HIP, with `correlation`.
     syncs: pl.DataFrame  # cuda_sync events.
     marks: pl.DataFrame  # Steps, and the optimizer's part of them.
     notes: pl.DataFrame  # See `notes`.
+
+    def of_files(self, files: Sequence[int]) -> "Records":
+        return Records(*(table.filter(pl.col("file").is_in(files)) for table in vars(self).values()))
 
 
 def comm_kernel_test(patterns: Sequence[str]) -> Callable[[str], bool]:
@@ -87,6 +94,7 @@ class _Table:
     def __init__(self, details: Callable[[list[Event]], Columns] = lambda events: {}, schema: Schema | None = None):
         self._details = details
         self._schema = {
+            "file": pl.Int64(),
             "name": pl.String(),
             "thread": pl.Int64(),
             "ts": pl.String(),
@@ -95,12 +103,13 @@ class _Table:
         }
         self._columns: dict[str, list[Any]] = {name: [] for name in self._schema}
         self._parts: list[pl.DataFrame] = []
-        self._rows = 0
+        self._added: Counter[int] = Counter()
 
-    def add(self, events: list[Event]) -> None:
+    def add(self, events: list[Event], file: int) -> None:
         if not events:
             return
         columns: Columns = {
+            "file": [file] * len(events),
             "name": [event.name for event in events],
             "thread": [event.tid for event in events],
             "ts": _texts([event.ts for event in events]),
@@ -109,15 +118,17 @@ class _Table:
         }
         for name, values in columns.items():
             self._columns[name] += values
-        self._rows += len(events)
+        self._added[file] += len(events)
         if len(self._columns["name"]) >= self._ROWS:
             self._flush()
 
     def _flush(self) -> None:
         start, duration = _nanoseconds("ts"), _nanoseconds("dur")
+        thread = (pl.col("thread").fill_null(0) + _THREADS_PER_FILE // 2) % _THREADS_PER_FILE
+        thread += pl.col("file") * _THREADS_PER_FILE
         self._parts.append(
             pl.LazyFrame(self._columns, self._schema, strict=False)
-            .with_columns(pl.col("name").cast(pl.Categorical), pl.col("thread").fill_null(0), ts=start, dur=duration)
+            .with_columns(pl.col("name").cast(pl.Categorical), thread, ts=start, dur=duration)
             .filter(pl.col("ts").is_between(0, _MAX_NS), pl.col("dur").is_between(0, _MAX_DURATION_NS))
             .select(pl.exclude("ts", "dur"), start_ns="ts", end_ns=pl.col("ts") + pl.col("dur"))
             .collect(engine="in-memory")
@@ -126,14 +137,17 @@ class _Table:
 
     def finish(self) -> pl.DataFrame:
         self._flush()
-        return pl.concat(self._parts, rechunk=True).sort("start_ns", maintain_order=True)
+        return pl.concat(self._parts, rechunk=True).sort("file", "start_ns", maintain_order=True)
 
-    @property
-    def rejected(self) -> int:
-        return self._rows - sum(part.height for part in self._parts)
+    def rejected(self) -> Counter[int]:
+        """How many events of each file had no usable times."""
+        files = pl.concat(part["file"] for part in self._parts)
+        if len(files) == self._added.total():
+            return Counter()
+        return self._added - Counter(dict(files.value_counts().iter_rows()))
 
 
-def records_of(document: Document, is_comm: Callable[[str], bool]) -> Records:
+def records_of(documents: Sequence[Document], is_comm: Callable[[str], bool]) -> Records:
     def work(events: list[Event]) -> Columns:
         kinds = {name: (Kind.COMM if is_comm(name) else Kind.COMPUTE).value for name in {e.name for e in events}}
         kind = [kinds[e.name] for e in events] if events[0].cat in _KERNELS else [Kind.COPY.value] * len(events)
@@ -145,35 +159,45 @@ def records_of(document: Document, is_comm: Callable[[str], bool]) -> Records:
     marks = _Table()
     notes = _Table(lambda events: notes_of(events, on_device=events[0].cat in _KERNELS), NOTES)
     useful_call, mark, note = cache(_USEFUL_CALL.search), cache(_MARK.match), cache(_NOTE.match)
-    for events in document.batches():
-        by_category = defaultdict(list)
-        for event in events:
-            by_category[event.cat].append(event)
-        for category, found in by_category.items():
-            if category in _KERNELS:
-                device.add(found)
-                notes.add(_named(found, is_comm))
-            elif category in _COPIES:
-                device.add(found)
-            elif category in _API_CALLS:
-                calls.add(_named(found, useful_call))
-            elif category == "cuda_sync":
-                syncs.add(found)
-            elif category in (*_OPERATORS, "user_annotation"):
-                found = _named(found, lambda name: mark(name) or note(name))
-                marks.add(_named(found, mark))
-                notes.add(_named(found, note))
+    mark_or_note = cache(lambda name: mark(name) or note(name))
+    for file, category, events in _by_category(documents):
+        if category in _KERNELS:
+            device.add(events, file)
+            notes.add(_named(events, is_comm), file)
+        elif category in _COPIES:
+            device.add(events, file)
+        elif category in _API_CALLS:
+            calls.add(_named(events, useful_call), file)
+        elif category == "cuda_sync":
+            syncs.add(events, file)
+        elif category in (*_OPERATORS, "user_annotation"):
+            found = _named(events, mark_or_note)
+            marks.add(_named(found, mark), file)
+            notes.add(_named(found, note), file)
     tables = device, calls, syncs, marks, notes
     records = Records(*(table.finish() for table in tables))
-    document.reject(sum(table.rejected for table in tables))
+    for table in tables:
+        for file, count in table.rejected().items():
+            documents[file].reject(count)
     return records
 
 
-def operators_of(document: Document) -> pl.DataFrame:
+def _by_category(documents: Sequence[Document]) -> Iterator[tuple[int, str, list[Event]]]:
+    """A block's events of one category at a time, with their file."""
+    for file, document in enumerate(documents):
+        for events in document.batches():
+            by_category = defaultdict(list)
+            for event in events:
+                by_category[event.cat].append(event)
+            for category, found in by_category.items():
+                yield file, category, found
+
+
+def operators_of(document: Document, file: int) -> pl.DataFrame:
     """Every host operator, which a trace without GPU work needs as its compute."""
     table = _Table()
     for events in document.batches():
-        table.add([event for event in events if event.cat in _OPERATORS])
+        table.add([event for event in events if event.cat in _OPERATORS], file)
     return table.finish().filter(~pl.col("name").cast(pl.String).str.contains("^(ProfilerStep#|gloo:)"))
 
 

@@ -1,7 +1,7 @@
 """What a process group is for, from its description or else from its members."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from commtrace.parsers.formats.kineto.groups import WORLD_DESCRIPTION
@@ -36,6 +36,11 @@ def guessed_role(ranks: Sequence[int], point_to_point: bool, siblings: Sequence[
     if any(_stride(other) == 1 and len(other) == _stride(ranks) for other in siblings):
         return Role.DP
     return None
+
+
+def one_of_each_shape(groups: Iterable[Sequence[int]]) -> list[Sequence[int]]:
+    """As `siblings`, these say as much as all of `groups`, of which a large job has thousands."""
+    return list({(len(ranks), _stride(ranks)): ranks for ranks in groups}.values())
 
 
 def _stride(ranks: Sequence[int]) -> int | None:

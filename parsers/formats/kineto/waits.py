@@ -2,6 +2,7 @@
 
 By default a trace shows that the host asked a stream to wait, but neither which stream nor for what, so most of this is
 inferred. Every table here has the columns `event` and `after`; `events` is that of `gpu.device_events`.
+It holds several files, so a join that is by neither thread nor stream must be by file.
 """
 
 import polars as pl
@@ -24,15 +25,22 @@ _IS_COMM = pl.col("kind") == Kind.COMM
 
 
 def dependencies_of(events: pl.DataFrame, records: Records) -> pl.DataFrame:
-    found = [(_host_blocks(events, records), Origin.DERIVED)]
-    if events["stream"].n_unique() > 1:
+    def of_files(table: pl.DataFrame, files: pl.Series) -> pl.DataFrame:
+        return table.filter(events["file"].gather(table["after"]).is_in(files.implode()))
+
+    streams = events.select("file", "stream").unique().with_columns(nth=pl.int_range(pl.len()).over("file"))
+    several = streams.filter(nth=1)["file"]
+    found = [(_host_blocks(events, records, streams.drop("nth")), Origin.DERIVED)]
+    if not several.is_empty():
         recorded = _recorded_waits(events, records.syncs)
-        found.insert(0, (recorded, Origin.MEASURED))
+        found.insert(0, (of_files(recorded, several), Origin.MEASURED))
         # CUDA graphs replay their waits without any call, so stalls are read even beside recorded waits.
-        stalls = _stalls(events)
+        stalls = _stalls(events, streams)
         found.append((stalls, Origin.DERIVED))
-        if recorded.is_empty():
-            found += [(_inputs(events), Origin.DERIVED), *_unseen_waits(events, records, stalls)]
+        unrecorded = several.filter(~several.is_in(recorded["file"].implode()))
+        if not unrecorded.is_empty():
+            inferred = [(_inputs(events), Origin.DERIVED), *_unseen_waits(events, records, stalls)]
+            found += [(of_files(table, unrecorded), origin) for table, origin in inferred]
     return forward_only(events, found)
 
 
@@ -50,14 +58,16 @@ def forward_only(events: pl.DataFrame, found: list[tuple[pl.DataFrame, Origin]])
 
 def _last(probes: pl.DataFrame, time: str, events: pl.DataFrame, column: str, name: str) -> pl.DataFrame:
     """`probes` with, as `name`, the last event of their `stream` whose `column` is at most `time`."""
-    keyed = events.select("stream", pl.col("event").alias(name), _key=column).drop_nulls().sort("_key", name)
+    keyed = (
+        events.select("stream", pl.col("event").alias(name), _key=column).drop_nulls().sort("_key", maintain_order=True)
+    )
     joined = probes.sort(time).join_asof(keyed, left_on=time, right_on="_key", by="stream", check_sortedness=False)
     return joined.drop("_key")
 
 
 def _first(probes: pl.DataFrame, time: str, events: pl.DataFrame, column: str) -> pl.DataFrame:
     """`probes` with the first `event` of their `stream` whose `column` is at least `time`."""
-    keyed = events.select("stream", "event", _key=column).drop_nulls().sort("_key", "event")
+    keyed = events.select("stream", "event", _key=column).drop_nulls().sort("_key", maintain_order=True)
     return (
         probes.sort(time)
         .join_asof(keyed, left_on=time, right_on="_key", by="stream", strategy="forward", check_sortedness=False)
@@ -87,16 +97,20 @@ def _current_stream(probes: pl.DataFrame, events: pl.DataFrame, strategy: str = 
 
 
 def _with_streams(syncs: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
-    return syncs.join(events.select("device", "device_index").unique(), on="device", nulls_equal=True)
+    return syncs.join(events.select("file", "device", "device_index").unique(), on=["file", "device"], nulls_equal=True)
 
 
 def _recorded_waits(events: pl.DataFrame, syncs: pl.DataFrame) -> pl.DataFrame:
     """From `enable_cuda_sync_events`. Correlation ids rise with every call, so they order launches and records."""
     if syncs.is_empty():
-        return pl.DataFrame(schema=_COLUMNS)
+        return pl.DataFrame(schema=_COLUMNS | {"file": pl.Int64})
     waits = _with_streams(syncs, events).filter(_NAME == "Stream Wait Event", pl.col("wait_on_stream") >= 0)
     waits = waits.select(
-        "correlation", waiter=stream_id(), stream=stream_id("wait_on_stream"), at="wait_on_cuda_event_record_corr_id"
+        "file",
+        "correlation",
+        waiter=stream_id(),
+        stream=stream_id("wait_on_stream"),
+        at="wait_on_cuda_event_record_corr_id",
     ).drop_nulls()
     waits = _last(waits, "at", events, "correlation", "after").with_columns(stream="waiter")
     return _first(waits, "correlation", events, "correlation")
@@ -104,17 +118,20 @@ def _recorded_waits(events: pl.DataFrame, syncs: pl.DataFrame) -> pl.DataFrame:
 
 def _inputs(events: pl.DataFrame) -> pl.DataFrame:
     """A collective waits for what its thread had put on the stream that it was computing on."""
-    comm = events.filter(_IS_COMM).select("event", "thread", own="stream", asked_ns="issued_ns", done_ns="start_ns")
-    busiest = events.filter(~_IS_COMM)["stream"].mode().min()
-    probes = _current_stream(comm, events).with_columns(pl.col("stream").fill_null(pl.lit(busiest, pl.Int64)))
+    comm = events.filter(_IS_COMM).select(
+        "file", "event", "thread", own="stream", asked_ns="issued_ns", done_ns="start_ns"
+    )
+    busiest = events.group_by("file").agg(busiest=pl.col("stream").filter(~_IS_COMM).mode().min())
+    probes = _current_stream(comm, events).join(busiest, on="file").with_columns(pl.coalesce("stream", "busiest"))
     return _last_done(probes.filter(pl.col("stream") != pl.col("own")), events)
 
 
-def _stalls(events: pl.DataFrame) -> pl.DataFrame:
+def _stalls(events: pl.DataFrame, streams: pl.DataFrame) -> pl.DataFrame:
     """An event that was ready, yet started only just after one on another stream ended, waited for that one."""
     previous_ns = pl.col("end_ns").shift(fill_value=0).over("stream")
     stalled = (
         events.select(
+            "file",
             "event",
             "start_ns",
             "issued_ns",
@@ -125,19 +142,21 @@ def _stalls(events: pl.DataFrame) -> pl.DataFrame:
         .filter(pl.col("gap_ns") > _QUEUED_GAP_NS, pl.col("start_ns") > pl.col("ready_ns"))
         .rename({"stream": "own"})
     )
+    others = events.select("file", "stream", "end_ns", after="event", other_issued_ns="issued_ns")
     candidates = [
         stalled.join_asof(
-            others.select("end_ns", after="event", other_issued_ns="issued_ns").sort("end_ns"),
+            others.filter(pl.col("stream").is_in(one_per_file["stream"].implode())).sort("end_ns"),
             left_on="start_ns",
             right_on="end_ns",
+            by="file",
             tolerance=_WAKE_UP_NS,
             check_sortedness=False,
         ).filter(
-            pl.col("own") != stream,
+            pl.col("own") != pl.col("stream"),
             pl.col("end_ns") > pl.col("ready_ns"),
             pl.col("other_issued_ns") <= pl.col("issued_ns"),
         )
-        for (stream,), others in events.group_by("stream")
+        for one_per_file in streams.partition_by("nth")
     ]
     return pl.concat(candidates).sort("end_ns", "after").unique("event", keep="last")
 
@@ -150,7 +169,7 @@ def _unseen_waits(events: pl.DataFrame, records: Records, stalls: pl.DataFrame) 
     """
     seen = stalls.filter(events["kind"].gather(stalls["event"]) != Kind.COMM)["after"]
     pending = events.filter(_IS_COMM, ~pl.col("event").is_in(seen.implode())).select(
-        "end_ns", "issued_ns", after="event"
+        "file", "end_ns", "issued_ns", after="event"
     )
     waits = pl.concat(
         table.select("thread", asked_ns="start_ns")
@@ -164,8 +183,10 @@ def _unseen_waits(events: pl.DataFrame, records: Records, stalls: pl.DataFrame) 
     marks = records.marks.select("thread", asked_ns="start_ns")
     needed = _first(_current_stream(marks, events, "forward"), "asked_ns", work, "issued_ns")
     points = pl.concat([asked.with_columns(sure=True), needed.with_columns(sure=False)]).drop_nulls("event")
-    points = points.with_columns(start_ns=events["start_ns"].gather(points["event"])).sort("start_ns", ~pl.col("sure"))
-    found = pending.sort("end_ns").join_asof(points, left_on="end_ns", right_on="start_ns", strategy="forward")
+    points = points.hstack(events.select("file", "start_ns")[points["event"]]).sort("start_ns", ~pl.col("sure"))
+    found = pending.sort("end_ns").join_asof(
+        points, left_on="end_ns", right_on="start_ns", by="file", strategy="forward", check_sortedness=False
+    )
     found = found.filter(pl.col("asked_ns") >= pl.col("issued_ns"))
     return [(found.filter("sure"), Origin.DERIVED), (found.filter(~pl.col("sure")), Origin.ASSUMED)]
 
@@ -200,18 +221,20 @@ def _free_stream_waits(events: pl.DataFrame, records: Records) -> pl.DataFrame:
     return waits
 
 
-def _host_blocks(events: pl.DataFrame, records: Records) -> pl.DataFrame:
+def _host_blocks(events: pl.DataFrame, records: Records, streams: pl.DataFrame) -> pl.DataFrame:
     """Where the host waited for the GPU, what it launched next on any stream comes after what it waited for."""
-    copies = events.filter(_NAME.str.contains("DtoH.*Pageable"))["correlation"]
-    blocking = records.calls.filter(
-        _NAME.str.contains("Synchronize|Memcpy(2D|WithStream|[HD]to[HD])?(_v2)?$")
-        | pl.col("correlation").is_in(copies.implode()),
-        pl.col("thread").is_in(events.filter(pl.col("kind") != Kind.COPY)["thread"].unique().implode()),
-    ).select("thread", "name", asked_ns="start_ns", done_ns="end_ns")
+    copies = events.filter(_name_has("DtoH.*Pageable", events)).select("file", "correlation", pageable=True).unique()
+    blocking = (
+        records.calls.join(copies, on=["file", "correlation"], how="left", maintain_order="left")
+        .filter(
+            _name_has("Synchronize|Memcpy(2D|WithStream|[HD]to[HD])?(_v2)?$", records.calls) | pl.col("pageable"),
+            pl.col("thread").is_in(events["thread"].filter(events["kind"] != Kind.COPY).unique().implode()),
+        )
+        .select("file", "thread", "name", asked_ns="start_ns", done_ns="end_ns")
+    )
     if blocking.is_empty():
         return pl.DataFrame(schema=_COLUMNS)
-    streams = events.select("stream").unique()
-    probes = _current_stream(blocking, events).rename({"stream": "current"}).join(streams, how="cross")
+    probes = _current_stream(blocking, events).rename({"stream": "current"}).join(streams, on="file")
     done = _last_done(probes, events)
     end_ns = pl.col("end_ns")
     awaited = done.with_columns(end_ns=events["end_ns"].gather(done["after"])).filter(
@@ -219,22 +242,31 @@ def _host_blocks(events: pl.DataFrame, records: Records) -> pl.DataFrame:
         | (~_NAME.str.contains("Event") & (pl.col("stream") == pl.col("current")))
         | ((end_ns == end_ns.max().over("thread", "asked_ns")) & (end_ns > pl.col("asked_ns")))
     )
-    following = _first(awaited.select("after", "done_ns").join(streams, how="cross"), "done_ns", events, "issued_ns")
+    resumed = awaited.select("file", "after", "done_ns").join(streams, on="file")
+    following = _first(resumed, "done_ns", events, "issued_ns")
     following = following.with_columns(awaited_stream=events["stream"].gather(following["after"]))
     return following.group_by("event", "awaited_stream").agg(pl.col("after").max())
+
+
+def _name_has(pattern: str, table: pl.DataFrame) -> pl.Expr:
+    """Searches each name once; a kernel's can be a thousand characters long."""
+    names = table["name"].unique()
+    return pl.col("name").is_in(names.filter(names.cast(pl.String).str.contains(pattern)).implode())
 
 
 def asynchronous(events: pl.DataFrame, dependencies: pl.DataFrame) -> pl.DataFrame:
     """`event` and `asynchronous` of each collective: whether the work launched next was free to run beside it."""
     compute = events.filter(pl.col("kind") == Kind.COMPUTE)
     following = (
-        events.filter(~_IS_COMM).select("issued_ns", next="event", next_start_ns="start_ns").sort("issued_ns", "next")
+        events.filter(~_IS_COMM)
+        .select("file", "issued_ns", next="event", next_start_ns="start_ns")
+        .sort("issued_ns", maintain_order=True)
     )
     waiters = dependencies.filter(events["kind"].gather(dependencies["event"]) != Kind.COMM)
     comm = (
         events.filter(_IS_COMM)
         .sort("issued_ns")
-        .join_asof(following, on="issued_ns", strategy="forward")
+        .join_asof(following, on="issued_ns", by="file", strategy="forward", check_sortedness=False)
         .join(
             waiters.group_by("after").agg(waiter=pl.col("event").min()), left_on="event", right_on="after", how="left"
         )
