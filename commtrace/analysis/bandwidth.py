@@ -18,8 +18,8 @@ from commtrace.trace.schema import Timing
 
 # A median this many times the expected time is degraded. Healthy clusters differ from the shipped model by up to 2.
 _DEGRADED_FROM: dict[Reference, float] = {"calibrated": 1.4, "stated": 2.0, "default": 2.0}
-# In a training job a short call's time is mostly launch jitter, which says nothing of the link.
-_JITTER_S = 2e-4
+# Launching a call takes up to this long, by NCCL's version and the host's load, which says nothing of the link.
+_LAUNCH_S = 2e-4
 _TOO_FAST = 0.9
 _CALLS_FOR_TAIL = 10
 _MOST_ROWS = 400
@@ -187,9 +187,13 @@ def _verdict(run: Run, row: dict[str, Any], site: Site) -> tuple[Health, str | N
             "and node_gbps), or the time is only that of starting the call."
         )
     usual = Health.LATENCY_BOUND if cost.latency_s > cost.wire_s else Health.HEALTHY
-    limit_s = _DEGRADED_FROM[site.reference] * cost.time_s + (0 if row["benchmark"] else _JITTER_S)
+    limit_s = _DEGRADED_FROM[site.reference] * cost.time_s
     if row["median_s"] <= limit_s:
         return usual, _above_line_rate(run, row, site.placement)
+    if not (row["benchmark"] and site.reference == "calibrated"):
+        limit_s += _LAUNCH_S
+    if row["median_s"] <= limit_s:
+        return Health.LATENCY_BOUND, None
     if not row["lower_bound"]:
         return Health.DEGRADED, None
     if row["best_s"] <= limit_s:

@@ -25,6 +25,7 @@ _MOST_PLACES_REPLAYED = {"host": 4, "stage": 16}
 class Straggling(NamedTuple):
     suspects: list[Straggler]
     slowdown: float | None = None
+    passing_slowdown: float = 1.0  # The factor of it that moves from rank to rank.
     blame: tuple[Blame, ...] = ()
     free_speedup: float | None = None  # By the same replay.
     complete: bool = False
@@ -49,6 +50,7 @@ def straggling_of(run: Run, arrivals: Arrivals) -> Straggling:
     return unpriced._replace(
         suspects=priced + suspects[len(priced) :],
         slowdown=recovery.slowdown,
+        passing_slowdown=min(recovery.passing_slowdown, recovery.slowdown or 1.0),
         blame=tuple(_blame(run, arrivals, recovery)),
         free_speedup=recovery.free_speedup,
     )
@@ -83,9 +85,8 @@ def outside_the_sample(run: Run) -> str:
     recorded, gpus = set(run.ranks["rank"]), run.facts.gpus
     if not gpus or gpus <= len(recorded):
         sample = "Some members of the calls were not recorded"
-    elif gpus - len(recorded) <= len(recorded):
-        absent = [rank for rank in range(gpus) if rank not in recorded]
-        sample = f"Only {len(recorded):,} of {gpus:,} ranks were recorded (not {ranks_text(absent)})"
     else:
         sample = f"Only {len(recorded):,} of {gpus:,} ranks {'was' if len(recorded) == 1 else 'were'} recorded"
+        if gpus < 2 * len(recorded):
+            sample += f" (not {ranks_text(set(range(gpus)) - recorded)})"
     return f"{sample}, so a straggler may be outside the sample, and a slow call is no evidence against the network."

@@ -60,14 +60,14 @@ def _bandwidth(evidence: Evidence) -> Iterator[Unanswered]:
 def _stragglers(evidence: Evidence) -> Iterator[Unanswered]:
     run = evidence.run
     if evidence.straggling is None and run.facts.gpus != 1:
-        alone = run.comm["duration_ns"].count() and run.ranks.height == 1
+        alone = run.comm["duration_ns"].count() and run.ranks.height == 1 and evidence.accounts.comm is not None
         reason = outside_the_sample(run) if alone else "No call was timed on two ranks."
         yield Unanswered("stragglers", reason, f"{_PROFILE} on every rank.")
 
 
 def _transport(evidence: Evidence) -> Iterator[Unanswered]:
     run = evidence.run
-    if (run.facts.gpus or 0) > run.cluster.domain_gpus and run.cluster.backend != "gloo":
-        if run.trace.ranks["transport"].count() == 0:
-            remedy = "Add the job's NCCL_DEBUG=INFO output, which costs nothing after start-up."
-            yield Unanswered("transport between nodes", "The input has no NCCL start-up lines.", remedy)
+    spans_nodes = (run.facts.gpus or 0) > run.cluster.domain_gpus
+    if spans_nodes and run.cluster.backend != "gloo" and run.trace.ranks["transport"].count() == 0:
+        remedy = "Add the job's NCCL_DEBUG=INFO output, which costs nothing after start-up."
+        yield Unanswered("transport between nodes", "The input has no NCCL start-up lines.", remedy)

@@ -12,11 +12,13 @@ import polars as pl
 
 from commtrace.replay.engine import run
 from commtrace.replay.from_events.recording import Recording, recording_of
-from commtrace.replay.workload import Floats, Link, Route, Transfers, Workload
+from commtrace.replay.workload import Floats, Indices, Link, Route, Transfers, Workload
 from commtrace.trace.model import Trace
 
 _PLACE = ["name", "op", "group_name", "nth"]
 _DELAYS = ("delay_s", "host_s")
+# A delay this many times the median, and this much more, is a pause and not jitter.
+_PAUSE_TIMES, _PAUSE_S = 10, 0.01
 _UNSHARED = Route("recorded", Link.NETWORK, (0,), (0,), lane="recorded")
 
 
@@ -38,10 +40,9 @@ class Recovery:
             host_s=host_s,
         )
         self._idle_s = recording.host_s[len(self._launched) :] * has_host
-        # Compute is shared out evenly, but a suspect's delays on the host are not work that others must take over.
-        sound = ~pl.col("rank").is_in(list(suspects))
-        delays = (pl.col(name).filter(sound).mean().over(_PLACE).fill_null(pl.col(name)) for name in _DELAYS)
-        self._ideal = events.select(pl.col("duration_s").mean().over(_PLACE), *delays)
+        self._ideal = events.select(
+            pl.col("duration_s").mean().over(_PLACE), *(_usual_delay(name, suspects) for name in _DELAYS)
+        )
         self._time_s = recording.calls["time_s"].fill_null(0).to_numpy()
         places = events.drop_nulls("transfer").unique("transfer", keep="first").sort("transfer")
         typical_s = pl.col("time_s").median().over(*_PLACE, "size_bytes")
@@ -57,7 +58,14 @@ class Recovery:
         """With the recorded times of these ranks put back into the ideal run."""
         kept = self._events["rank"].is_in(list(ranks))
         mixed = pl.DataFrame([self._events[name].zip_with(kept, self._ideal[name]) for name in self._ideal.columns])
-        return self._over_ideal(self._makespan_s(mixed, self._ideal_time_s))
+        return self._over_ideal(min(self._recorded_s, self._makespan_s(mixed, self._ideal_time_s)))
+
+    @property
+    def passing_slowdown(self) -> float:
+        """The factor that is due to ranks' differing from one step to the next, and not all along."""
+        lasting = self._events.select(pl.col(self._ideal.columns).mean().over("rank", *_PLACE))
+        lasting_s = self._makespan_s(lasting, self._ideal_time_s)
+        return max(1.0, self._makespan_s(self._events, self._ideal_time_s) / lasting_s) if lasting_s else 1.0
 
     @property
     def free_speedup(self) -> float | None:
@@ -79,7 +87,14 @@ class Recovery:
         return run(Workload(self._recording.graph, duration_s, delay_s, transfers, [_UNSHARED])).makespan_s
 
 
-def _launched(recording: Recording) -> np.ndarray:
+def _usual_delay(name: str, suspects: Collection[int]) -> pl.Expr:
+    """Compute is shared out evenly, but a suspect's delays and sudden pauses are not work that others must take on."""
+    delay_s, sound = pl.col(name), ~pl.col("rank").is_in(list(suspects))
+    usual = delay_s.filter(sound)
+    return usual.filter(usual <= _PAUSE_TIMES * usual.median() + _PAUSE_S).mean().over(_PLACE).fill_null(delay_s)
+
+
+def _launched(recording: Recording) -> Indices:
     """The event that each of the host's operations launches."""
     graph, events = recording.graph, recording.events.height
     launches = (graph.before >= events) & (graph.after < events)

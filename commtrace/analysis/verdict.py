@@ -10,6 +10,8 @@ from commtrace.analysis.wording import PART_NAMES, counted, listed, time_and_sha
 from commtrace.runtime.units import format_bandwidth, format_percent, format_seconds
 
 _SHOWN_FROM = 0.01
+_FINDINGS_TOLD = 2
+_UNTIMED = "This input shows no fault, but it holds too few times to say where a step goes."
 _BY = {Basis.MODELLED: " by the models", Basis.TIMERS: " by its timers"}
 _AGAINST = {"calibrated": "your calibrated cluster", "stated": "this hardware", "default": "a default cluster"}
 
@@ -18,13 +20,14 @@ def verdict_of(evidence: Evidence, breakdown: Breakdown | None, findings: list[F
     if evidence.stuck:
         return [findings[0].message, findings[0].remedy]
     sentences = [*_worst(evidence, findings), *_step(evidence, breakdown), *_network(evidence, findings)]
-    if not findings:
-        sentences.append("No fault shows in what this input holds.")
+    if not findings and all(each.row.verdict != Health.TOO_FAST for each in evidence.bandwidth):
+        timed = breakdown or evidence.bandwidth or evidence.run.stats.median_s
+        sentences.append("No fault shows in what this input holds." if timed else _UNTIMED)
     return sentences
 
 
 def _worst(evidence: Evidence, findings: list[Finding]) -> Iterator[str]:
-    for finding in findings[:1]:
+    for finding in findings[:_FINDINGS_TOLD]:
         cost = f" That costs {time_and_share(finding.lost_s, evidence.step_s)}." if finding.lost_s else ""
         yield finding.message + cost
 
@@ -49,7 +52,8 @@ def _step(evidence: Evidence, breakdown: Breakdown | None) -> Iterator[str]:
 
 def _network(evidence: Evidence, findings: list[Finding]) -> Iterator[str]:
     rows, straggling = [each.row for each in evidence.bandwidth], evidence.straggling
-    if not straggling.complete if straggling else any(row.lower_bound for row in rows):
+    one_rank_timed = evidence.accounts.comm is not None and evidence.accounts.comm["lower_bound"].any()
+    if (straggling and not straggling.complete) or (not straggling and one_rank_timed):
         yield outside_the_sample(evidence.run)
     elif straggling and not straggling.suspects and all(finding.kind != "uneven_work" for finding in findings):
         yield "No rank straggles."
@@ -63,5 +67,5 @@ def _network(evidence: Evidence, findings: list[Finding]) -> Iterator[str]:
         if peak.reference:
             counts = Counter(row.verdict for row in rows).most_common()
             yield f"Of {counted(len(rows), 'size')}, {listed([f'{count} {verdict}' for verdict, count in counts])}."
-    elif any(row.verdict == Health.TOO_FAST for row in rows):
-        yield "Some calls are quicker than the assumed links allow, so check the hardware facts."
+    if any(row.verdict == Health.TOO_FAST for row in rows):
+        yield "Some calls are quicker than the assumed links allow, so check the hardware facts (gpu, scale_up, node_gbps)."

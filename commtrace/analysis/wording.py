@@ -14,6 +14,15 @@ PART_NAMES = {
     "idle": "idle (host, copies)",
     "unknown": "not accounted for",
 }
+CAUSE_NAMES = PART_NAMES | {
+    "count": "the number of calls",
+    "size": "the size of calls",
+    "bandwidth": "bandwidth",
+    "overlap": "overlap",
+    "communication": "communication",
+    "unknown": "time that is not accounted for",
+    "outliers": "the median's distance from the mean",
+}
 
 
 def listed(items: Sequence[str]) -> str:

@@ -1,8 +1,8 @@
-"""Large parts of a measured step in which a GPU does not compute."""
+"""Large parts of a step in which a GPU does not compute."""
 
 from collections.abc import Iterator
 
-from commtrace.analysis.diagnosis import Basis, Finding
+from commtrace.analysis.diagnosis import Basis, Breakdown, Finding
 from commtrace.analysis.findings.evidence import Evidence
 from commtrace.analysis.wording import call_text
 from commtrace.runtime.units import format_number, format_percent, format_seconds
@@ -24,21 +24,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     if breakdown is None or breakdown.whole_recording or breakdown.basis == Basis.TIMERS:
         return
     parts, large_s = breakdown.parts, _LARGE * breakdown.step_s
-    if breakdown.basis == Basis.MEASURED and (transfer_s := parts.transfer_s or 0) >= large_s:
-        top = max(breakdown.collectives, key=lambda call: call.transfer_s)
-        doubt = ", which may be waiting for ranks that were not recorded" * breakdown.may_hide_waiting
-        yield Finding(
-            kind="exposed_communication",
-            message=f"Much of the communication runs with no compute beside it{doubt}.",
-            lost_s=transfer_s,
-            evidence=[
-                f"The {top.group} {call_text(top.op, top.size_bytes)}, {format_number(top.calls_per_step)} times a "
-                f"step, accounts for {format_seconds(top.transfer_s)}."
-            ],
-            remedy="Profile every rank first, to tell transfer from waiting."
-            if doubt
-            else _REMEDIES.get(top.group, _REMEDY),
-        )
+    if (parts.transfer_s or 0) >= large_s:
+        yield _exposed_communication(breakdown)
     # On a CPU, compute is the host's own work, and there is no GPU to starve.
     if (parts.idle_s or 0) >= large_s and evidence.run.cluster.backend != "gloo":
         yield Finding(
@@ -57,3 +44,23 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             evidence=[f"The models account for {format_seconds(breakdown.step_s - (parts.unknown_s or 0))} of it."],
             remedy="Check the assumed GPU and network, and then record a profiler trace of a few steps.",
         )
+
+
+def _exposed_communication(breakdown: Breakdown) -> Finding:
+    top = max(breakdown.collectives, key=lambda call: call.transfer_s)
+    message, remedy = "Much of the communication runs with no compute beside it.", _REMEDIES.get(top.group, _REMEDY)
+    if breakdown.basis == Basis.MODELLED:
+        message = "By the models, much of the communication runs with no compute beside it."
+    elif breakdown.may_hide_waiting or breakdown.basis == Basis.LOGGED:
+        message = "Much of the step is spent in collectives, either transferring or waiting for other ranks."
+        remedy = f"Profile every rank to tell transfer from waiting. If it is transfer: {remedy[0].lower()}{remedy[1:]}"
+    return Finding(
+        kind="exposed_communication",
+        message=message,
+        lost_s=breakdown.parts.transfer_s,
+        evidence=[
+            f"The {top.group} {call_text(top.op, top.size_bytes)}, {format_number(top.calls_per_step)} times a step, "
+            f"accounts for {format_seconds(top.transfer_s)}."
+        ],
+        remedy=remedy,
+    )

@@ -10,7 +10,7 @@ import polars as pl
 from commtrace.analysis.diagnosis import Finding
 from commtrace.analysis.findings.evidence import MATERIAL, Evidence
 from commtrace.analysis.noise import Sample, noise_s
-from commtrace.analysis.wording import counted, listed
+from commtrace.analysis.wording import listed
 from commtrace.runtime.units import format_percent, format_seconds
 from commtrace.trace.steps import steady_step_times
 
@@ -20,6 +20,8 @@ _LEAST_FOR_STALLS = 8
 # A stall is this much longer than the steps around it, and far outside their jitter.
 _STALL_FROM = 0.2
 _STALL_DEVIATIONS = 8
+# Beside real stalls, hiccups of under this share of their length would only hide the period.
+_MINOR = 0.1
 _NEIGHBOURS = 21
 _LEAST_FOR_PERIOD = 3
 
@@ -29,7 +31,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     if steps.height >= _LEAST_FOR_DRIFT:
         yield from _drift(steps)
     if steps.height >= _LEAST_FOR_STALLS:
-        yield from _stalls(steps)
+        yield from _stalls(steps[1:])  # The first may still be warming up.
 
 
 def _drift(steps: pl.DataFrame) -> Iterator[Finding]:
@@ -57,20 +59,22 @@ def _stalls(steps: pl.DataFrame) -> Iterator[Finding]:
     stalled = steps.filter(
         excess_s > _STALL_FROM * (duration_s - excess_s), excess_s > _STALL_DEVIATIONS * excess_s.abs().median()
     )
+    stalled = stalled.filter(excess_s >= _MINOR * excess_s.quantile(0.9, "lower"))
     lost_s = float((stalled["excess_s"] * stalled["steps"]).sum()) / float(steps["steps"].sum())
     if lost_s < MATERIAL * Sample.of(steps["duration_s"]).median:
         return
     numbers, period = stalled["step"].to_list(), _period(stalled["step"].to_list())
+    times = f"{len(numbers):,} times" if len(numbers) > 1 else "once"
     each = format_seconds(statistics.median(stalled["excess_s"] * stalled["steps"]))
     yield Finding(
         kind="periodic_stalls" if period else "stalls",
         message=f"Every {period} steps the job stalls for about {each}."
         if period
-        else f"The job stalled {counted(len(numbers), 'time')}, for about {each}.",
+        else f"The job stalled {times}, for about {each}.",
         lost_s=lost_s,
         evidence=[f"Slow steps: {listed([str(number) for number in numbers])}."],
-        remedy=f"Find what runs every {period} steps (checkpoints, evaluation, logging, garbage collection), and run it "
-        "less often or in the background (Megatron: --save-interval, --eval-interval, --async-save)."
+        remedy=f"Find what runs every {period} steps (checkpoints, evaluation, logging, garbage collection), and "
+        "run it less often or in the background (Megatron: --save-interval, --eval-interval, --async-save)."
         if period
         else "Look in the log at those steps for a checkpoint, an evaluation, a new epoch or slow storage.",
     )

@@ -36,10 +36,9 @@ def _tp_across_nodes(run: Run) -> str | None:
         spread = hosts.agg("rank", pl.col("host").n_unique()).filter(pl.col("host") > 1).sort("group")
         if spread.height:
             return f"The tp group of {ranks_text(spread['rank'][0])} is on {spread['host'][0]} hosts."
-    tp = facts.tp or 1
-    if (facts.gpus or tp) > domain and tp > 1 and domain % tp and (facts.gpus_per_node or tp > domain):
-        if tp > domain or domain == run.cluster.gpus_per_node:
-            return f"tp={tp}, and a node has {domain} GPUs{'' if facts.gpus_per_node else ' by default'}."
+    tp, whole_nodes = facts.tp or 1, facts.gpus_per_node == domain and (facts.gpus or 0) > domain
+    if tp > domain or (whole_nodes and domain % tp):
+        return f"tp={tp}, and NVLink joins {domain} GPUs{'' if facts.gpus_per_node else ' by default'}."
     return None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from commtrace.analysis.blame import WORTH_BLAMING, Straggling
+from commtrace.analysis.blame import Straggling
 from commtrace.analysis.diagnosis import Blame, Finding, Straggler
 from commtrace.analysis.findings.evidence import Evidence
 from commtrace.analysis.wording import capitalised, ranks_text
@@ -27,18 +27,36 @@ def gpu_hours_per_day(slowdown: float | None, gpus: int | None) -> float | None:
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
-    found = evidence.straggling
-    if found is None or not (found.suspects or (found.slowdown or 1) >= _UNEVEN_FROM):
+    if (found := evidence.straggling) is None:
         return
+    if found.suspects:
+        yield _lasting(evidence, found)
+    if found.passing_slowdown >= _UNEVEN_FROM:
+        yield Finding(
+            kind="uneven_work",
+            message="Ranks wait for each other's uneven work, with a different one late each time.",
+            lost_s=evidence.step_s and evidence.step_s * (1 - 1 / found.passing_slowdown),
+            evidence=[_replayed(evidence, found.passing_slowdown, "each rank's steps alike")],
+            remedy="Balance sequence lengths or expert loads over the replicas, and collect garbage at the same step "
+            "everywhere (Megatron: --manual-gc).",
+        )
+
+
+def _lasting(evidence: Evidence, found: Straggling) -> Finding:
     kind, message, remedy = _nature(found)
     lines = [_described(suspect) for suspect in found.suspects[:_MOST_DESCRIBED]]
-    lost_s = found.suspects[0].late_s if found.suspects and evidence.step_s else None
-    if found.slowdown and evidence.step_s and (found.slowdown >= WORTH_BLAMING or not lost_s):
-        lost_s = evidence.step_s * (1 - 1 / found.slowdown)
-        hours = gpu_hours_per_day(found.slowdown, evidence.run.facts.gpus)
-        saving = f": {format_number(hours)} GPU-hours a day" if hours else ""
-        lines.append(f"The replay takes {found.slowdown:.2f} times as long as with all ranks alike{saving}.")
-    yield Finding(kind=kind, message=message, lost_s=lost_s, evidence=[*lines, *found.notes], remedy=remedy)
+    lost_s = found.suspects[0].late_s if evidence.step_s else None
+    if found.slowdown and evidence.step_s:
+        passing = found.passing_slowdown if found.passing_slowdown >= _UNEVEN_FROM else 1.0
+        lost_s = min(found.suspects[0].late_s, evidence.step_s * (1 / passing - 1 / found.slowdown))
+        lines.append(_replayed(evidence, found.slowdown, "all ranks alike"))
+    return Finding(kind=kind, message=message, lost_s=lost_s, evidence=[*lines, *found.notes], remedy=remedy)
+
+
+def _replayed(evidence: Evidence, slowdown: float, ideal: str) -> str:
+    hours = gpu_hours_per_day(slowdown, evidence.run.facts.gpus)
+    saving = f": {format_number(hours)} GPU-hours a day" if hours else ""
+    return f"The replay takes {slowdown:.2f} times as long as with {ideal}{saving}."
 
 
 def _nature(found: Straggling) -> tuple[str, str, str]:
@@ -50,18 +68,11 @@ def _nature(found: Straggling) -> tuple[str, str, str]:
             "Move layers off that stage. In Megatron: --decoder-last-pipeline-num-layers, its first-stage twin, or "
             "--account-for-loss-in-pipeline-split.",
         )
-    if not found.suspects:
-        return (
-            "uneven_work",
-            "Ranks wait for each other, but a different one is late each time, so no machine is at fault.",
-            "Even out the work: balance sequence lengths or expert loads over the replicas, and collect garbage at "
-            "the same step everywhere (Megatron: --manual-gc).",
-        )
     worst, ranks = found.suspects[0], [suspect.rank for suspect in found.suspects]
     hosts = {suspect.host for suspect in found.suspects}
     who = capitalised(ranks_text(ranks)) + (f" on {worst.host}" if worst.host and len(hosts) == 1 else "")
     verb = "arrives" if len(ranks) == 1 else "arrive"
-    ending = "and the others wait" if found.complete else "of the recorded ranks, but may not be the straggler"
+    ending = "and the others wait" if found.complete else "of the recorded ranks, but may not be the cause"
     return "straggler", f"{who} {verb} last {ending}.", _REMEDIES[worst.cause]
 
 

@@ -38,8 +38,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         "pay mostly latency.",
         lost_s=lost_s,
         evidence=[
-            f"They are {format_percent(count / float(calls['calls'].sum()))} of all calls. The commonest is the {group} "
-            f"{op} of {format_bytes(size_bytes)}, {format_number(commonest / rank_steps)} times a step."
+            f"They are {format_percent(count / float(calls['calls'].sum()))} of all calls. The commonest is the "
+            f"{group} {op} of {format_bytes(size_bytes)}, {format_number(commonest / rank_steps)} times a step."
         ],
         remedy=_REMEDIES.get(op, _REMEDIES[Op.ALL_REDUCE]),
     )

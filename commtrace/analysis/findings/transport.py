@@ -6,7 +6,7 @@ import polars as pl
 
 from commtrace.analysis.diagnosis import Finding
 from commtrace.analysis.findings.evidence import Evidence
-from commtrace.analysis.wording import counted, listed, ranks_text
+from commtrace.analysis.wording import listed, ranks_text
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
@@ -36,5 +36,5 @@ def _where(affected: pl.DataFrame, known: pl.DataFrame) -> str:
     if not hosts:
         return f"on {ranks_text(affected['rank'])}"
     if len(hosts) == known["host"].n_unique() > 1:
-        return f"on all {counted(len(hosts), 'host')} that show it"
+        return f"on every host that logs it ({len(hosts):,})"
     return f"on {listed(hosts)}"
