@@ -66,7 +66,9 @@ def errors_of(
     return {name: error for name, error in errors.items() if error}
 
 
-def poor_fit(unfitted_step_s: float | None, measured_step_s: float | None) -> dict[str, float]:
+def poor_fit(unfitted_step_s: float | None, baseline_step_s: float, measured_step_s: float | None) -> dict[str, float]:
+    if measured_step_s and baseline_step_s > (1 + _USUAL_MISS) * measured_step_s:
+        return {"no fit": _UNANCHORED}
     miss = abs(math.log(unfitted_step_s / measured_step_s)) if unfitted_step_s and measured_step_s else 0.0
     return {"a poor fit": min(_POOREST_FIT, _POOR_FIT * (miss - _USUAL_MISS))} if miss > _USUAL_MISS else {}
 

@@ -47,7 +47,18 @@ def assumptions_of(recorded: Setup, target: Setup, stall_s: float, catalog: Cata
     return lines
 
 
-def warnings_of(forecast: Forecast, changed: Collection[str]) -> list[str]:
+def warnings_of(target: Setup, forecast: Forecast, changed: Collection[str]) -> list[str]:
+    lines, gpu = _memory_warnings(forecast, changed), target.cluster.gpu
+    if gpu and target.facts.precision == "fp8" and not gpu.fp8_tflops:
+        lines.append(f"{gpu.name} has no fp8, so this is the time in 16 bits.")
+    if gpu and target.cluster.gpus_per_node > max(2 * gpu.gpus_per_node, gpu.scale_up_domain or 0):
+        lines.append(
+            f"No {gpu.name} node joins {target.cluster.gpus_per_node} GPUs; the figures take it that one does."
+        )
+    return lines
+
+
+def _memory_warnings(forecast: Forecast, changed: Collection[str]) -> list[str]:
     memory = forecast.memory
     if memory and memory.fits is False:
         need = f"about {format_bytes(memory.needed_bytes)} per GPU, and {format_bytes(memory.usable_bytes)} is usable"

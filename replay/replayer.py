@@ -16,17 +16,16 @@ from commtrace.replay.forecast import Builder, Forecast, Setup, missing_facts_er
 from commtrace.replay.from_events import events_builder, what_ifs_from_events
 from commtrace.replay.from_facts import FactsBuilder
 from commtrace.replay.from_facts.stand_ins import facts_needed
-from commtrace.replay.network_rate import evident_node_gbps
 from commtrace.replay.prediction import Prediction
 from commtrace.replay.ranges import errors_of, half_width, poor_fit
+from commtrace.replay.recorded import cluster_facts, recorded_setup
 from commtrace.replay.remarks import assumptions_of, warnings_of
-from commtrace.replay.what_if import changed_facts, target_facts
+from commtrace.replay.what_if import as_understood, changed_facts, changes_batch_per_gpu, in_catalog_names, target_facts
 from commtrace.replay.workload import Timeline, Workload
 from commtrace.runtime.units import SECONDS_PER_HOUR
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.steps import step_stats
-from commtrace.training.defaults import with_release_settled
 
 Engine = Callable[[Workload], Timeline]
 
@@ -62,20 +61,9 @@ class Replayer:
         self.trace, self.catalog = trace, catalog
         self._constants, self._stats = constants or fitted_constants(), step_stats(trace)
         self._cluster = cluster or ClusterFile()
-        facts = with_release_settled(trace.facts).fill(Origin.MEASURED, step_s=self._stats.median_s)
-        described = target_facts(_UNCHANGED, self._cluster.facts.forget("gpus"), catalog)
-        same_cluster = all(getattr(facts, name) in (None, value) for name, value in described.known().items())
-        if same_cluster:
-            facts = described.overlay(facts)
-        self._described = described
-        self.recorded = Setup.of(
-            facts, catalog, self._cluster.calibration_for(facts, catalog) if same_cluster else None
-        )
-        one_domain = (facts.gpus or 1) <= self.recorded.cluster.domain_gpus
-        if not (facts.node_gbps or one_domain) and (gbps := evident_node_gbps(trace, self.recorded.cluster)):
-            self.recorded = Setup.of(
-                facts.learn(Origin.DERIVED, node_gbps=gbps), catalog, self.recorded.cluster.calibration
-            )
+        self._described = cluster_facts(self._cluster, catalog)
+        self.recorded, self._warnings = recorded_setup(trace, self._stats.median_s, self._cluster, catalog)
+        self._as_understood = as_understood(self.recorded.facts)
         self._baselines: dict[str, Replay] = {}
 
     @cached_property
@@ -91,22 +79,27 @@ class Replayer:
     def _from_facts(self) -> Builder:
         return FactsBuilder(self.recorded, self.catalog, self._constants)
 
-    def _builder(self, changed: Collection[str]) -> Builder:
-        facts = self.recorded.facts
-        from_events = self.event_what_ifs is not None and self.event_what_ifs.issuperset(changed)
-        if lacking := facts.lacks(*{"gpu", "gpus"}.intersection(changed)):
-            others = [] if from_events else facts_needed(facts, "gpu" in changed)
+    def _builder(self, changed: Collection[str], target: Facts) -> Builder:
+        facts, asked = self.recorded.facts, set(changed) - {"global_batch"}
+        if changes_batch_per_gpu(facts, target):
+            asked.add("global_batch")
+        from_events = self.event_what_ifs is not None and self.event_what_ifs >= asked
+        needs_gpu = bool(asked & {"gpu", "precision"})
+        if lacking := facts.lacks(*["gpu"] * needs_gpu, *asked & {"gpus"}):
+            others = [] if from_events else facts_needed(facts, needs_gpu)
             raise missing_facts_error("this what-if", sorted({*lacking, *others}))
         return self._from_events if from_events else self._from_facts
 
     def replay(self, what_if: Facts = _UNCHANGED, run: Engine = engine.run, stage_gpus: Sequence[str] = ()) -> Replay:
         """`stage_gpus` names a GPU for each pipeline stage. The node and network stay those of the target's `gpu`."""
-        what_if = self._described.overlay(what_if) if what_if.gpu in (None, self._described.gpu) else what_if
+        what_if = in_catalog_names(what_if, self.catalog)
+        if self._cluster.facts.origins and self._described.gpu in (None, what_if.gpu or self._described.gpu):
+            what_if = self._described.overlay(what_if)
         facts = target_facts(self.recorded.facts, what_if, self.catalog)
-        changed = changed_facts(self.recorded.facts, facts)
+        changed = changed_facts(self._as_understood, facts)
         if "gpu" not in changed and set(stage_gpus) - {facts.gpu}:
             changed.append("gpu")
-        builder = self._builder([*changed, "pp"] if stage_gpus else changed)
+        builder = self._builder([*changed, "pp"] if stage_gpus else changed, facts)
         if builder.recorded.facts is not self.recorded.facts:
             facts = target_facts(builder.recorded.facts, what_if, self.catalog)
         setup = Setup.of(facts, self.catalog, self._cluster.calibration_for(facts, self.catalog))
@@ -137,7 +130,7 @@ class Replayer:
             self.recorded, setup, replay.changed, replay.comm_share - baseline.comm_share, self._constants
         )
         if replay.changed:
-            errors |= poor_fit(replay.builder.unfitted_step_s, recorded.step_s)
+            errors |= poor_fit(replay.builder.unfitted_step_s, baseline.timeline.step_s, recorded.step_s)
         factor, stall_s = math.exp(half_width(errors)), self._stats.stall_s
         tokens = facts.seq * facts.global_batch if recorded.seq and facts.seq and facts.global_batch else None
         tokens = tokens if recorded.global_batch else None
@@ -172,7 +165,12 @@ class Replayer:
             memory=forecast.memory,
             fits=forecast.memory.fits if forecast.memory else None,
             assumptions=[*forecast.assumptions, *assumptions_of(self.recorded, setup, stall_s, self.catalog)],
-            warnings=[*self.trace.warnings, *forecast.warnings, *warnings_of(forecast, replay.changed)],
+            warnings=[
+                *self.trace.warnings,
+                *self._warnings,
+                *forecast.warnings,
+                *warnings_of(setup, forecast, replay.changed),
+            ],
         )
 
 

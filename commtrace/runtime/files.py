@@ -21,10 +21,10 @@ _TYPOGRAPHY = str.maketrans({"\u201c": '"', "\u201d": '"', "\u2018": "'", "\u201
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path for a file or a folder, which becomes `path` only if the block succeeds."""
     try:
-        path = path.resolve()
         if path.exists() and not (path.is_file() or path.is_dir()):
             yield path  # A device or pipe, such as /dev/stdout, cannot be renamed over.
             return
+        path = path.resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
         temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
         try:

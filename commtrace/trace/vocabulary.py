@@ -82,6 +82,8 @@ def _from_text(term: Term, text: str) -> object:
         return parse_count(text)
     if isinstance(term.kind, inspect.IntType | inspect.FloatType) or term.name == "zero":
         return float(text)
+    if term.name == "framework":
+        return text.lower().replace("_", "-")
     return text if term.name == "gpu" else text.lower()
 
 

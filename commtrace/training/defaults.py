@@ -43,6 +43,14 @@ def shape_known(facts: Facts) -> bool:
     return not facts.lacks("layers", "hidden")
 
 
+def default_settings(facts: Facts) -> dict[str, Any]:
+    """The defaults that do not depend on the model."""
+    settings = {name: value for name, value in _settings(facts).items() if name != "kernels"}
+    if facts.zero == 3:
+        settings |= {"overlap_dp": True, "overlap_gather": True}  # Every ZeRO-3 and FSDP prefetches by default.
+    return settings | {"precision": "bf16", "recompute": "none"}
+
+
 def with_defaults(facts: Facts) -> Facts:
     """Every fact that a Job needs, given the model's shape or its parameter count, `seq` and the GPU count."""
     if not shape_known(facts) and facts.params:
@@ -50,12 +58,9 @@ def with_defaults(facts: Facts) -> Facts:
         facts = facts.learn(Origin.ASSUMED, **shape, kv_heads=shape["heads"], gated_mlp=False, tied_embeddings=True)
     assert facts.hidden
     heads, gated = facts.heads or max(1, facts.hidden // 128), bool(facts.gated_mlp)
-    settings = {name: value for name, value in _settings(facts).items() if name != "kernels"}
-    if facts.zero == 3:
-        settings |= {"overlap_dp": True, "overlap_gather": True}  # Every ZeRO-3 and FSDP prefetches by default.
     return facts.fill(
         Origin.ASSUMED,
-        **settings,
+        **default_settings(facts),
         heads=heads,
         kv_heads=heads,
         head_dim=max(1, facts.hidden // heads),
@@ -64,7 +69,5 @@ def with_defaults(facts: Facts) -> Facts:
         vocab=_LLAMA2_VOCAB if gated else _GPT2_VOCAB,
         tied_embeddings=not gated,
         top_k=min(2, facts.experts) if facts.experts else None,
-        precision="bf16",
-        recompute="none",
         micro_batch=1,
     )

@@ -144,13 +144,20 @@ def job_of(facts: Facts) -> Job:
     return job
 
 
+def check_batch(global_batch: int, micro_batch: int, dp: int) -> None:
+    if global_batch % (micro_batch * dp):
+        raise InputError(
+            f"micro_batch={micro_batch} x dp={dp} does not divide global_batch={global_batch}; "
+            f"use a global batch that is a multiple of {micro_batch * dp}"
+        )
+
+
 def _check(job: Job) -> None:
     layout, model = job.layout, job.model
-    if job.global_batch % (job.micro_batch * layout.dp):
-        raise InputError(
-            f"micro_batch={job.micro_batch} x dp={layout.dp} does not divide global_batch={job.global_batch}; "
-            f"use a global batch that is a multiple of {job.micro_batch * layout.dp}"
-        )
+    check_batch(job.global_batch, job.micro_batch, layout.dp)
+    for part, whole in (("top_k", "experts"), ("kv_heads", "heads")):
+        if getattr(model, part) > getattr(model, whole):
+            raise InputError(f"{part}={getattr(model, part)} is more than {whole}={getattr(model, whole)}; correct one")
     if job.chunks > model.layers + 2:
         raise InputError(f"pp={layout.pp} x vpp={job.vpp} is more chunks than {model.layers} layers fill; use fewer")
     if model.experts % layout.ep:

@@ -33,7 +33,9 @@ def what_ifs_from_events(trace: Trace) -> frozenset[str] | None:
     if _has_timeline(trace):
         return frozenset(HARDWARE_FACTS)
     if _has_timed(trace, Kind.COMM):
-        return frozenset((*HARDWARE_FACTS, "global_batch", "comms_logger", "overlap_dp", "overlap_gather"))
+        # In one stage's log the bubble looks like any other wait, but it does not grow with the batch.
+        batch = ["global_batch"] * ((trace.facts.pp or 1) == 1)
+        return frozenset((*HARDWARE_FACTS, *batch, "comms_logger", "overlap_dp", "overlap_gather"))
     return None
 
 

@@ -14,22 +14,21 @@ from commtrace.replay.constants import Constants
 from commtrace.replay.forecast import Forecast, Setup, missing_facts_error
 from commtrace.replay.from_events.gaps import Gaps
 from commtrace.replay.from_events.transfers import RecordedTransfers, Repriced
-from commtrace.replay.from_events.typical_steps import typical_steps
+from commtrace.replay.from_events.typical_steps import reduces_gradients, typical_steps
 from commtrace.replay.workload import NO_TRANSFER, Activity, Flags, Floats, Graph, Route, Transfers, Work, Workload
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import format_percent, format_seconds
 from commtrace.trace.calls import UNKNOWN_GROUP
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import Op, Role
+from commtrace.training.job import check_batch
+from commtrace.training.layout import layout_of
 
 _MAIN, _GATHER, _REDUCE = range(3)
 _LANES = ("main", "gather", "reduce")
 _REPLICATED = (Role.DP.value, Role.WORLD.value, UNKNOWN_GROUP)
-_REDUCTIONS = (Op.ALL_REDUCE, Op.REDUCE_SCATTER, Op.REDUCE)
 # DeepSpeed's default stage3_prefetch_bucket_size: 5e7 16-bit elements.
 _PREFETCH_BYTES = 1e8
-# Smaller reductions are of norms and flags, whose result the program needs at once.
-_GRADIENT_FROM_BYTES = 2**12
 # How far off the model may be on calls that the log does not time, which moves time between them and the gaps.
 _HIDDEN_DOUBT = 0.05
 
@@ -48,9 +47,7 @@ class LoggedBuilder:
         self._size_bytes = calls["size_bytes"].fill_null(0).to_numpy().astype(np.float64)
         replicated = pl.col("group_name").fill_null(UNKNOWN_GROUP).is_in(_REPLICATED)
         self._gathers = self._flags(replicated & (pl.col("op") == Op.ALL_GATHER))
-        self._reduces = self._flags(
-            replicated & pl.col("op").is_in(_REDUCTIONS) & (pl.col("size_bytes") >= _GRADIENT_FROM_BYTES)
-        )
+        self._reduces = self._flags(replicated & reduces_gradients())
         self._transfers = RecordedTransfers(calls, trace, recorded)
         self._time_s, gap_s, self._warnings = self._split(recorded.facts.step_s)
         # Every parameter's gradient is reduced at least once a step, in two bytes or more.
@@ -136,6 +133,8 @@ class LoggedBuilder:
             return 1.0
         if then.global_batch is None:
             raise missing_facts_error("changing the batch", ["global_batch"])
+        if (now.global_batch, now.gpus) != (then.global_batch, then.gpus):
+            check_batch(now.global_batch, now.micro_batch or 1, layout_of(now).dp)
         return now.global_batch / then.global_batch * (then.gpus or 1) / (now.gpus or 1)
 
     def _repeats(self, batch_ratio: float) -> Floats:

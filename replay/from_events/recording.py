@@ -1,12 +1,11 @@
 """A recorded timeline as a graph: its events, what each waited for, and the host that launched them."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from commtrace.replay.from_events.host import host_of
 from commtrace.replay.workload import NO_TRANSFER, Activity, Floats, Graph, Indices, Work
 from commtrace.trace.calls import members_needed
 from commtrace.trace.model import Trace
@@ -14,11 +13,7 @@ from commtrace.trace.operations import POINT_TO_POINT, Op
 from commtrace.trace.schema import Kind, Phase
 from commtrace.trace.steps import step_times
 
-Array = NDArray[np.integer[Any]]
-
 _HOST = Activity("host", Work.HOST)
-# CUDA blocks a launch while about this many are pending, so the host's time then is the GPU's and not its own.
-_LAUNCH_QUEUE_DEPTH = 900
 _NO_STREAM = -1
 
 
@@ -57,14 +52,14 @@ def recording_of(trace: Trace) -> Recording:
     previous = previous.select(pl.col("op").shift().over("rank", "stream").fill_null(-1))
     free_s = np.append(end_s, 0.0)[previous.to_series().to_numpy()]
     np.maximum.at(free_s, after, end_s[before])
-    gap_s = np.maximum(0.0, start_s - free_s)
-    recording = Recording(events, calls, graph, gap_s, gap_s, np.zeros(0), float(end_s.max()))
-    # On a CPU, compute is not launched: its stream is the host.
-    if not events.filter(pl.col("kind") != Kind.COMM, pl.col("launch_s") < pl.col("start_s")).is_empty():
-        recording = _with_host(recording, free_s, end_s)
+    gap_s, span_s = np.maximum(0.0, start_s - free_s), float(end_s.max())
+    host = host_of(graph, events.with_columns(end_s=end_s))
     steps = step_times(trace).filter(pl.col("step").is_in(events["step"].unique().implode()))
-    idle_s = float(steps["duration_s"].sum()) - float(end_s.max())
-    return _with_idle_host(recording, int(end_s.argmax()), idle_s) if idle_s > 0 else recording
+    idle_s = max(0.0, float(steps["duration_s"].sum()) - span_s)
+    if idle_s:
+        host = host.then_idle(int(end_s.argmax()), idle_s)
+    delay_s = np.maximum(0.0, start_s - np.maximum(free_s, host.launch_s))
+    return Recording(events, calls, host.graph, delay_s, gap_s, host.duration_s, span_s + idle_s, idle_s)
 
 
 def _events(trace: Trace) -> pl.DataFrame:
@@ -138,60 +133,3 @@ def _activities(events: pl.DataFrame) -> tuple[Indices, list[Activity]]:
         Activity(name or op or kind, Work(kind), group, op and Op(op)) for name, kind, group, op in distinct.iter_rows()
     ]
     return numbered["index"].to_numpy().astype(np.int32), activities
-
-
-def _with_host(recording: Recording, free_s: Floats, end_s: Floats) -> Recording:
-    """Gives each rank a stream of host operations, each ending with a launch, so that a faster GPU can run dry."""
-    events, graph = recording.events, recording.graph
-    launches = events.with_row_index("row").drop_nulls("launch_s").sort("rank", "launch_s", "row")
-    launches = launches.with_columns(
-        since_s=pl.col("launch_s").shift().over("rank").fill_null(0.0),
-        pending=(pl.int_range(pl.len()) - pl.col("start_s").sort().search_sorted(pl.col("launch_s"))).over("rank"),
-    )
-    launched = launches["row"].to_numpy().astype(np.int32)
-    launch_s, since_s = launches["launch_s"].to_numpy(), launches["since_s"].to_numpy(writable=True)
-    host_of = np.full(events.height, -1, np.int32)
-    host_of[launched] = np.arange(len(launched))
-
-    # A dependency that ended between the host's previous launch and this one is what the host was blocked on.
-    host, ended_s = host_of[graph.after], end_s[graph.before]
-    blocked = (host >= 0) & (ended_s > since_s[host]) & (ended_s <= launch_s[host])
-    np.maximum.at(since_s, host[blocked], ended_s[blocked])
-    host_s = launch_s - since_s
-    held_back = launches["pending"].to_numpy() >= _LAUNCH_QUEUE_DEPTH
-    host_s[held_back] = np.minimum(host_s[held_back], np.median(host_s))
-
-    ranks, host_stream = np.unique(launches["rank"].to_numpy(), return_inverse=True)
-    host_op = events.height + np.arange(len(launched))
-    with_host = _extended(
-        graph, ranks, host_stream, [host_op, graph.before[blocked]], [launched, host_op[host[blocked]]]
-    )
-    free_s = np.maximum(free_s, events["launch_s"].fill_null(0.0).to_numpy())
-    delay_s = np.maximum(0.0, events["start_s"].to_numpy() - free_s)
-    return dataclasses.replace(recording, graph=with_host, delay_s=delay_s, host_s=host_s)
-
-
-def _with_idle_host(recording: Recording, last: int, idle_s: float) -> Recording:
-    """The part of the steps before the first launch and after the last event, which the host spent alone."""
-    graph = recording.graph
-    tail = np.array([len(graph.stream)])
-    graph = _extended(graph, graph.rank[[last]], np.zeros(1, np.int32), [np.array([last])], [tail])
-    host_s, span_s = np.append(recording.host_s, idle_s), (recording.span_s or 0) + idle_s
-    return dataclasses.replace(recording, graph=graph, host_s=host_s, idle_s=idle_s, span_s=span_s)
-
-
-def _extended(graph: Graph, ranks: Array, stream: Array, before: list[Array], after: list[Array]) -> Graph:
-    """With a new stream for each of `ranks`, and on them one operation of the host per entry of `stream`."""
-
-    def joined(*parts: Array) -> Indices:
-        return np.concatenate(parts, dtype=np.int32)
-
-    return Graph(
-        stream=joined(graph.stream, len(graph.stream_rank) + stream),
-        transfer=joined(graph.transfer, np.full(len(stream), NO_TRANSFER)),
-        activity=joined(graph.activity, np.full(len(stream), len(graph.activities) - 1)),
-        before=joined(graph.before, *before),
-        after=joined(graph.after, *after),
-        stream_rank=joined(graph.stream_rank, ranks),
-        activities=graph.activities,
-    )

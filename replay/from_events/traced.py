@@ -1,6 +1,7 @@
 """The builder for inputs that recorded compute as well as communication, such as profiler traces."""
 
 import dataclasses
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -19,6 +20,8 @@ from commtrace.trace.operations import Op
 
 # NCCL's kernels spin while they wait, so times that overlap in a trace say little about who had the link.
 _NO_SHARING = "as recorded"
+# The share of a recording in which the host was busy, above which the GPUs mostly wait for it.
+_HOST_BOUND = 0.85
 
 
 class TracedBuilder:
@@ -90,25 +93,29 @@ class TracedBuilder:
 
         The host, too, may have been waiting on the GPU where the trace does not show it.
         """
-        others = []
-        if prices.if_network_s.any():
-            others.append(_with_wire(workload, prices.wire_s + prices.if_network_s))
-        if changes:
-            recording, count = self.recording, self.recording.events.height
-            pace = workload.duration_s[:count].sum() / max(recording.events["duration_s"].sum(), 1e-30)
-            no_delay, idle_host = np.zeros((2, len(recording.host_s)))
-            idle_host[-1:] = recording.idle_s
-            others.append(
-                dataclasses.replace(
-                    _with_wire(workload, prices.wire_s + prices.unexplained_s * (pace - 1)),
-                    duration_s=np.concatenate([workload.duration_s[:count], idle_host]),
-                    delay_s=np.concatenate([recording.gap_s, no_delay]),
-                )
-            )
-        if not others:
+        if not changes:
             return 0.0, 0.0
-        steps_s = [run(each).step_s for each in (workload, *others)]
-        return steps_s[0] - min(steps_s), max(steps_s) - steps_s[0]
+        step_s, count = run(workload).step_s, self.recording.events.height
+        if_network_s = run(_with_wire(workload, prices.wire_s + prices.if_network_s)).step_s
+        pace = workload.duration_s[:count].sum() / max(self.recording.events["duration_s"].sum(), 1e-30)
+        if_waiting = self._without_host(_with_wire(workload, prices.wire_s + prices.unexplained_s * (pace - 1)))
+        steps_s = (step_s, if_network_s, run(if_waiting).step_s * self._host_correction)
+        return step_s - min(steps_s), max(steps_s) - step_s
+
+    def _without_host(self, workload: Workload) -> Workload:
+        """Every gap stays as long as it was, however soon the work before it ends."""
+        no_delay_s, host_s = np.zeros((2, len(self.recording.host_s)))
+        host_s[-1:] = self.recording.idle_s
+        duration_s = np.concatenate([workload.duration_s[: self.recording.events.height], host_s])
+        return dataclasses.replace(
+            workload, duration_s=duration_s, delay_s=np.concatenate([self.recording.gap_s, no_delay_s])
+        )
+
+    @cached_property
+    def _host_correction(self) -> float:
+        """Makes the reading without a host agree with the other on the unchanged run."""
+        without_s = run(self._without_host(self.forecast(self.recorded).workload)).step_s
+        return self.unfitted_step_s / without_s if without_s else 1.0
 
     def _assumptions(self, target: Setup, prices: Repriced) -> tuple[str, ...]:
         lines, seen, gpus = [], self.recording.events["rank"].n_unique(), self.recorded.facts.gpus
@@ -118,6 +125,10 @@ class TracedBuilder:
             lines.append("The input does not time its collectives; they are priced from their sizes.")
         if self.recorded.facts.step_s is None and self._steps == 1:
             lines.append("The input marks no steps, so the whole recording counts as one.")
+        if self.recording.host_s.sum() > _HOST_BOUND * seen * (self.recording.span_s or 0):
+            lines.append(
+                "The host sets this run's pace, so hardware gains it little. The profiler slows the host, too."
+            )
         if not target.same_gpu(self.recorded):
             lines.append("Kernels scale by class (matmul, attention, memory); the host keeps its recorded pace.")
         if (share := prices.unexplained_s.sum() / max(self._alone_s.sum(), 1e-30)) > 0.05:

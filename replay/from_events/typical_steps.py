@@ -5,6 +5,7 @@ import polars as pl
 from commtrace.replay.forecast import missing_facts_error
 from commtrace.trace.calls import may_hide_waiting, transfers
 from commtrace.trace.model import Trace
+from commtrace.trace.operations import Op
 from commtrace.trace.schema import Phase, Timing
 from commtrace.trace.steps import steady_step_times, step_stats
 
@@ -12,7 +13,14 @@ _STEPS = 9
 _MAX_CALLS = 100_000
 # Totals have no order, so each kind of call is spread over the step in this many rounds.
 _ROUNDS = 16
+# Smaller reductions are of norms and flags, whose result the program needs at once.
+_GRADIENT_FROM_BYTES = 2**12
 _KIND = ["rank", "peer", "group", "group_name", "op", "size_bytes", "asynchronous", "all_seen", "enqueue_only"]
+
+
+def reduces_gradients() -> pl.Expr:
+    reduction = pl.col("op").is_in([Op.ALL_REDUCE, Op.REDUCE_SCATTER, Op.REDUCE])
+    return (reduction & (pl.col("size_bytes") >= _GRADIENT_FROM_BYTES)).fill_null(False)
 
 
 def typical_steps(trace: Trace) -> pl.DataFrame:
@@ -67,7 +75,8 @@ def _in_aggregate(trace: Trace, calls: pl.LazyFrame) -> pl.DataFrame:
         calls=pl.col("calls").sum() / stats.count,
     )
     kinds = totals.sort(_KIND).collect()
-    # Blocking calls come last, as a step's norms and overflow checks do.
-    spread = kinds.filter("asynchronous").with_columns(pl.col("calls") / _ROUNDS, lead=1 / (pl.len() * _ROUNDS))
-    rows = pl.concat([*[spread] * _ROUNDS, kinds.filter(~pl.col("asynchronous")).with_columns(lead=0.0)])
+    # The others come last, as a step's norms and its gathering of new weights do.
+    among_compute = pl.col("asynchronous") | reduces_gradients()
+    spread = kinds.filter(among_compute).with_columns(pl.col("calls") / _ROUNDS, lead=1 / (pl.len() * _ROUNDS))
+    rows = pl.concat([*[spread] * _ROUNDS, kinds.filter(~among_compute).with_columns(lead=0.0)])
     return rows.select(*_KIND, step=pl.lit(0, pl.Int64), calls="calls", time_s="time_s", lead="lead")

@@ -37,7 +37,7 @@ def anchor(step: Step, measured_s: float | None, fastest_compute: float) -> Anch
     if measured_s <= unfitted_s:
         # Transfers are priced close to the wire already, so only compute can be faster.
         if step_s(Fit(fastest_compute)) > measured_s:
-            return Anchor(Fit(fastest_compute), unfitted_s, impossible=True)
+            return Anchor(Fit(), unfitted_s, impossible=True)
         return Anchor(Fit(brentq(lambda c: step_s(Fit(c)) - measured_s, fastest_compute, 1, xtol=1e-10)), unfitted_s)
 
     comm_share = min(1.0, max(0.0, (step_s(Fit(comm=1 + _NUDGE)) / unfitted_s - 1) / _NUDGE))

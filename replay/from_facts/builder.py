@@ -13,7 +13,7 @@ from commtrace.replay.from_facts.anchor import anchor
 from commtrace.replay.from_facts.stand_ins import GUESSED_WORK_DOUBT, with_stand_ins
 from commtrace.replay.from_facts.step import Fit, Step
 from commtrace.replay.memory_fit import memory_fit
-from commtrace.replay.what_if import MODEL_FACTS, changed_facts
+from commtrace.replay.what_if import MODEL_FACTS, as_understood, changed_facts
 from commtrace.replay.workload import Workload
 from commtrace.runtime.units import format_bytes, format_percent, format_seconds
 from commtrace.trace.facts import Facts, describe
@@ -21,6 +21,7 @@ from commtrace.training.defaults import shape_known, with_defaults
 from commtrace.training.job import Job, job_of
 from commtrace.training.memory import stage_memory
 
+_IMPLAUSIBLY_FAST = 0.7
 _NEED_SHAPE = ("tp", "pp", "vpp", "cp", "ep", "etp", "seq", "sequence_parallel", "recompute_layers", *MODEL_FACTS)
 # Defaults that change a prediction enough to be worth stating.
 _STATED = (
@@ -62,7 +63,9 @@ class FactsBuilder:
 
     def forecast(self, target: Setup) -> Forecast:
         knows_shape = shape_known(self.recorded.facts)
-        if not knows_shape and (asked := set(changed_facts(self.recorded.facts, target.facts)) & set(_NEED_SHAPE)):
+        if not knows_shape and (
+            asked := set(changed_facts(as_understood(self.recorded.facts), target.facts)) & set(_NEED_SHAPE)
+        ):
             raise missing_facts_error(
                 f"changing {', '.join(sorted(asked))}", self.recorded.facts.lacks("layers", "hidden")
             )
@@ -99,7 +102,7 @@ class FactsBuilder:
 
     def _fit_described(self) -> list[str]:
         fit = self._anchor.fit
-        if self.recorded.facts.step_s is None:
+        if self.recorded.facts.step_s is None or self._anchor.impossible:
             return []
         return [f"Fitted to the measured step: compute time x{fit.compute:.2f}, transfer time x{fit.comm:.2f}."]
 
@@ -109,13 +112,15 @@ class FactsBuilder:
             return (
                 f"The measured step, {format_seconds(measured_s)}, is shorter than this hardware allows for this "
                 "model, so one of the facts is wrong; check the GPU, the network and the batch. The figures below "
-                "are the hardware's limit, not a fit.",
+                "are the models' own, with no fit.",
             )
+        if self._anchor.fit.compute < _IMPLAUSIBLY_FAST:
+            return ("The measured step is far shorter than such runs usually take; check the GPU, batch and layout.",)
         if stall_s > 0.05 * measured_s:
             return (
-                f"The models cannot explain {format_percent(stall_s / measured_s)} of the measured step. That time is "
-                "kept as it is, and the range spans its possible causes: the host, compute or the network. A "
-                "profiler trace would tell them apart.",
+                f"The models cannot explain {format_percent(stall_s / measured_s)} of the measured step. That time "
+                "follows the work per GPU, and faster hardware does not shorten it; the range spans its possible "
+                "causes: the host, compute or the network. A profiler trace would tell them apart.",
             )
         return ()
 

@@ -193,3 +193,21 @@ def test_a_logs_memory_fit_is_checked_once_the_shape_is_known():
     assert api.replay(log(GATHERS, 1160)).fits is None
     assert api.replay(log(GATHERS, 1160, **shape)).fits is True
     assert api.replay(log(GATHERS, 1160, **shape), {"gpu": "a100-40gb"}).fits is False
+
+
+def test_a_profile_scales_out_only_at_its_own_batch_per_gpu():
+    rows = [(0, 0, "gemm", 0, 0, 100, None), (0, 0, "nccl", 1, 100, 90, 0)]
+    trace = profile(rows, step_ms=190, global_batch=8)
+    assert api.replay(trace, {"gpus": 4}).builder == "events"
+    with pytest.raises(api.InputError, match="--assume params="):
+        api.replay(trace, {"gpus": 4, "global_batch": 8})
+
+
+def test_a_log_refuses_a_batch_that_its_ranks_cannot_share():
+    with pytest.raises(api.InputError, match="does not divide global_batch=4"):
+        api.replay(log(GATHERS, 1160, global_batch=4), {"gpus": 16, "global_batch": 4})
+
+
+def test_a_long_pause_that_ends_as_the_gpu_runs_dry_is_taken_for_a_wait(catalog):
+    rows = [(0, 0, "gemm", 0, 1, 100, None), (0, 0, "gemm", 102, 103, 100, None)]
+    assert api.replay(profile(rows, 203), {"gpu": "double"}, catalog=catalog).step_s == pytest.approx(0.103, rel=1e-3)

@@ -140,7 +140,7 @@ def test_a_stalled_run_gains_little_from_a_faster_gpu_and_its_range_spans_the_ca
 
 def test_a_step_that_beats_the_hardware_is_not_fitted():
     prediction = api.replay(described(step_s=0.5))
-    assert prediction.baseline_step_s > 6 * 7.5e9 * 256 * 8192 / (32 * 989e12)
+    assert prediction.baseline_step_s == prediction.unfitted_step_s > 6 * 7.5e9 * 256 * 8192 / (32 * 989e12)
     assert any("shorter than this hardware allows" in warning for warning in prediction.warnings)
 
 
@@ -211,3 +211,38 @@ def test_the_slowest_stage_of_a_mixed_pipeline_sets_the_pace():
 def test_a_layout_that_does_not_divide_is_refused(what_if, message):
     with pytest.raises(api.InputError, match=message):
         api.replay(described(), what_if)
+
+
+def test_asking_for_a_default_is_no_change():
+    assert api.replay(described(), {"precision": "bf16", "zero": 1, "overlap_tp": True, "pp": 1}).changed == []
+
+
+def test_a_cluster_file_holds_under_any_spelling_of_its_gpu(write):
+    cluster, recorded = write('gpu = "h100-sxm"\nnode_gbps = 400\n'), described(gpu="a100", step_s=15)
+    assert api.replay(recorded, {"gpu": "H100"}, cluster=cluster).target["node_gbps"] == 400
+    assert api.replay(recorded, {"gpu": "b200"}, cluster=cluster).target["node_gbps"] == 3200
+    assert api.replay(recorded, {"gpu": "b200"}, cluster=write("node_gbps = 50\n")).target["node_gbps"] == 50
+
+
+def test_a_cluster_file_that_completes_the_recorded_run_says_so(write):
+    prediction = api.replay(described(gpu=None), cluster=write('gpu = "h100"\n'))
+    assert any("recorded on this cluster too (gpu=h100-sxm)" in warning for warning in prediction.warnings)
+
+
+def test_fp8_needs_a_gpu_that_has_it():
+    assert "a100-sxm-80gb has no fp8" in api.replay(described(), {"gpu": "a100", "precision": "fp8"}).warnings[-1]
+    with pytest.raises(api.InputError, match="--assume gpu="):
+        api.replay(described(gpu=None), {"precision": "fp8"})
+
+
+def test_a_dense_model_does_not_inherit_top_k():
+    moe = described(experts=8, top_k=2, step_s=None)
+    assert api.replay(moe, {"experts": 1}).step_s == api.replay(described(step_s=None)).step_s
+    with pytest.raises(api.InputError, match="top_k=9 is more than experts=8"):
+        api.replay(moe, {"top_k": 9})
+
+
+def test_a_misspelt_framework_is_not_taken_silently():
+    assert "did you mean nemo?" in api.replay(described(framework="nemmo")).warnings[0]
+    with pytest.raises(api.UsageError, match="unknown framework"):
+        api.replay(described(), {"framework": "nemmo"})
