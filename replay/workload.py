@@ -9,6 +9,7 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -113,7 +114,7 @@ class Timeline:
     end_s: Floats
     transfer_start_s: Floats  # Per transfer: when its last member arrived.
 
-    @property
+    @cached_property
     def makespan_s(self) -> float:
         return float(self.end_s.max(initial=0.0))
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -54,4 +55,10 @@ def own_loads(routes: Sequence[Route]) -> list[Loads]:
 
 
 def own_links(routes: Sequence[Route]) -> Links:
+    """Routes that come as a tuple are shared by many workloads, so their links are kept."""
+    return _own_links(routes) if isinstance(routes, tuple) else _own_links.__wrapped__(routes)
+
+
+@lru_cache(maxsize=2048)
+def _own_links(routes: Sequence[Route]) -> Links:
     return links_from(own_loads(routes), [route.load for route in routes])
