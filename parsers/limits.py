@@ -1,9 +1,10 @@
-"""Bounds on an input, each far above real use. Past one, reading stops at once and in bounded memory."""
+"""Bounds on an input, each far above real use. Past one, reading stops at once and in bounded memory.
+
+The depth of JSON needs no constant: its decoders stop at Python's recursion limit, and each reader reports that.
+"""
 
 # The longest real lines are nodes' worth of progress bars and lists of rank groups, of a few megabytes.
 MAX_LINE_BYTES = 64 * 2**20
-# Profiler traces nest 6 deep, flight recorder dumps 5 and DeepSpeed configs 4.
-MAX_JSON_DEPTH = 100
 # Eight times the largest job that has been described in public, of about 131,072 GPUs.
 MAX_RANKS = 2**20
 # Real logs shrink 10 to 300 times. Deflate cannot pass 1,032; zstd reaches 30,000 on repeated bytes.

@@ -30,13 +30,13 @@ _CONTAINER_TIME = (
 )
 _LABELS = (
     r" *\d+: ",  # " 7: " (srun --label)
-    r" *(?:localhost|[\w.-]*\d[\w.-]*): ",  # "10.0.0.2: " (pdsh)
+    r" *(?:localhost|[[:word:].-]*[0-9][[:word:].-]*): ",  # "10.0.0.2: " (pdsh)
     r" *\[[a-z_]+\d+\]:",  # "[default0]:" (torchrun --tee), "[rank3]:" (PyTorch)
     r" *\[[^\]\s]+\]<std(?:out|err)>:",  # "[1,0]<stdout>:" (Open MPI)
     r"\[\d+\] ",  # "[0] " (MPICH, Intel MPI)
-    r" *\(\w+ pid=\d+(?:, ip=[\w.:]+)?\) ",  # "(RayTrainWorker pid=100, ip=10.0.0.2) "
+    r" *\([[:word:]]+ pid=\d+(?:, ip=[0-9a-f.:]+)?\) ",  # "(RayTrainWorker pid=100, ip=10.0.0.2) "
     r"\[pod/\S+\] ",  # "[pod/trainer-0/main] " (kubectl logs --prefix)
-    r"[a-z][\w.-]*[_-]\d+ +\| ",  # "trainer-1  | " (docker compose)
+    r"[a-z][[:word:].-]*[_-]\d+ +\| ",  # "trainer-1  | " (docker compose)
 )
 # "master: [2025-01-01 10:00:00,123] [INFO] ": a host with no digit looks like any word, except before a logger's line.
 _PLAIN_HOST = r"^[A-Za-z][A-Za-z_.-]*: \[\d{4}-\d\d-\d\d "

@@ -20,6 +20,7 @@ class ScannedLog:
     records: dict[str, pl.DataFrame]  # By format, for those that found any.
     lines: int
     warnings: tuple[str, ...] = ()
+    runs: int = 1
 
 
 def scan_log(source: Source, file: int, options: ReadOptions) -> ScannedLog:
@@ -85,11 +86,14 @@ def _one_run(log: ScannedLog, source: Source, run: int | None) -> ScannedLog:
     inside = pl.col("line").is_between(bounds[chosen - 1], bounds[chosen], closed="left")
     records = {name: kept for name, table in log.records.items() if not (kept := table.filter(inside)).is_empty()}
     notice = f"{source.name} holds {runs} runs; this is run {chosen}. Choose another with --run."
-    return ScannedLog(records, log.lines, (*log.warnings, notice))
+    return ScannedLog(records, log.lines, (*log.warnings, notice), runs)
 
 
 def build_logs(sources: Sequence[Source], logs: Sequence[ScannedLog], options: ReadOptions) -> list[Trace]:
     """A Trace per format, from its records in all the files, and a last one that accounts for the lines."""
+    found = [(source, log) for source, log in zip(sources, logs, strict=True) if log.records]
+    if len(found) == 1 and found[0][1].runs == 1 and options.run not in (None, 1):
+        raise UsageError(f"{found[0][0].name} holds one run; leave --run out")
     traces = {}
     for format in log_formats():
         parts = [log.records[format.name] for log in logs if format.name in log.records]

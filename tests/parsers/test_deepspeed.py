@@ -278,6 +278,8 @@ def test_of_several_runs_in_a_file_the_last_is_taken(write):
     assert api.parse(api.load(path, run=1)).step_stats.count == 2
     with pytest.raises(UsageError, match="from 1 to 2"):
         api.load(path, run=3)
+    with pytest.raises(UsageError, match="holds one run"):
+        api.load(write(text_of(training())), run=2)
 
 
 def test_files_of_two_runs_are_not_mixed_but_a_rotated_log_is_joined(write):

@@ -15,7 +15,9 @@ from commtrace.training.layout import Layout
 # Groups that are no Role: the ranks that hold the same experts, ZeRO++'s second copy, and all of one replica.
 EXPERT_DP, HPZ, MODEL = "expert_dp", "hpz", "model"
 
-_LAYER_CALLERS = "^(?:forward|backward|_reduce|_gather|_reduce_scatter_along\\w*|_gather_along\\w*|full|__init__)$"
+_LAYER_CALLERS = (
+    "^(?:forward|backward|_reduce|_gather|_reduce_scatter_along[a-z_]*|_gather_along[a-z_]*|full|__init__)$"
+)
 _MODEL_CALLERS = "^(?:_model_parallel_all_reduce|get_global_norm_of_tensors|get_weight_norm|get_grad_norm)$"
 _OP, _BYTES, _CALLER = pl.col("op"), pl.col("printed_bytes"), pl.col("caller").cast(pl.String)
 _TRAINING = pl.col("phase") == Phase.TRAINING

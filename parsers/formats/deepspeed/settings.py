@@ -55,7 +55,8 @@ _PATTERNS = (
     rf"{_DUMP}zero_config .* offload_optimizer=(?:\w+\(device=\W*(?:\w+\.)?)?(?P<offload_optimizer>(?i:none|cpu|nvme))",
     r"\] CPU Offload: (?P<cpu_offload>True|False)",
 )
-SETTING_LINE = "|".join(re.sub(r"\(\?P<\w+>", "(?:", pattern) for pattern in _PATTERNS)
+# For polars, which takes milliseconds to compile each Unicode class.
+SETTING_LINE = re.sub(r"\(\?P<\w+>", "(?:", "|".join(_PATTERNS)).replace(r"\w", "[[:word:]]")
 
 _PRECISIONS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
 ELEMENT_BYTES = {"fp16": 2, "bf16": 2, "fp32": 4}

@@ -28,7 +28,7 @@ def summary_of(records: pl.DataFrame) -> Summary | None:
     if main.is_empty():
         return None
     latest = stragglers.filter(
-        pl.col("table") == pl.col("table").max(), ~pl.col("label").str.contains("^(?:broadcast|\\w*barrier)")
+        pl.col("table") == pl.col("table").max(), ~pl.col("label").str.contains("^(?:broadcast|[a-z_]*barrier)")
     )
     waiting_ms, transfer_ms = (None, None) if latest.is_empty() else latest.select("second", "first").sum().row(0)
     spans = stragglers.group_by(start="table").agg(end=pl.col("at").max()).sort("start")

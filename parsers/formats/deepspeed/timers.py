@@ -15,7 +15,7 @@ _KINDS = {
     "optimizer_allgather": TimerKind.COMM,
     **{f"pipe_{name}": TimerKind.COMM_AND_WAIT for name in ("send_output", "send_grad", "recv_input", "recv_grad")},
 }
-_FIELD = rf"\| (?P<name>\w+): (?P<ms>{DECIMAL})"
+_FIELD = rf"\| (?P<name>[[:word:]]+): (?P<ms>{DECIMAL})"
 
 
 def timers_of(others: pl.DataFrame, steps: Steps) -> pl.DataFrame | None:
