@@ -1,9 +1,10 @@
 """The pieces of plotly figures that the pages share."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from commtrace.analysis.wording import PART_NAMES
 from commtrace.report.layout import Chart, shortened
 from commtrace.runtime.units import format_bytes, format_percent, format_seconds
 
@@ -17,16 +18,17 @@ SEQUENTIAL = [[0, "heat-low"], [0.5, "heat-middle"], [1, "heat-high"]]
 DIVERGING = [[0, "blue"], [0.5, "heat-low"], [1, "red"]]
 
 # The parts of a step, in the same words and colours on every page.
-PARTS = {
-    "compute": ("compute", "blue"),
-    "transfer": ("exposed transfer", "orange"),
-    "waiting": ("waiting for other ranks", "purple"),
-    "bubble": ("pipeline bubble", "sky"),
-    "idle": ("idle or host", "grey"),
-    "unknown": ("not explained", "faint"),
+_PART_COLOURS = {
+    "compute": "blue",
+    "transfer": "orange",
+    "waiting": "purple",
+    "bubble": "sky",
+    "idle": "grey",
+    "unknown": "faint",
 }
+PARTS = {key: (PART_NAMES[key], shade) for key, shade in _PART_COLOURS.items()}
 _TIME_UNITS = ((2 * 86400.0, 86400.0, "days"), (7200.0, 3600.0, "hours"), (600.0, 60.0, "minutes"), (1.0, 1.0, "s"))
-_ROW_PX, _FRAME_PX = 34, 110
+_ROW_PX, _FRAME_PX = 31, 100
 
 
 def colour(index: int) -> str:
@@ -47,21 +49,21 @@ def time_unit(longest_s: float) -> tuple[float, str]:
     return next(((unit_s, name) for least_s, unit_s, name in units if longest_s >= least_s), (1e-6, "µs"))
 
 
-def log_axis(title: str, values: Iterable[float], spell: Callable[[float], str] = "{:,.10g}".format) -> Spec:
-    """With round, labelled ticks, as plotly's own are bare digits."""
+def log_axis(title: str, values: Iterable[float]) -> Spec:
+    """With round, labelled ticks, as plotly's own are bare digits. Linear if the values lie close together."""
     positive = [value for value in values if value > 0] or [1.0]
     low, high = math.log10(min(positive)), math.log10(max(positive))
     if high - low < 0.7:
-        return axis(title, rangemode="tozero")
+        return axis(title)
     steps = (1, 2, 5) if high - low < 3 else (1,)
     ticks = [step * 10.0**power for power in range(math.floor(low) - 1, math.ceil(high) + 1) for step in steps]
-    labels = [spell(tick) if tick >= 1e-4 else f"{tick:.0e}" for tick in ticks]
+    labels = [f"{tick:,.{max(0, -math.floor(math.log10(tick) + 1e-9))}f}" for tick in ticks]
     return axis(title, type="log", tickvals=ticks, ticktext=labels)
 
 
 def size_axis(sizes_bytes: Sequence[int]) -> Spec:
     low, high = math.log2(min(sizes_bytes)) - 1, math.log2(max(sizes_bytes)) + 1
-    stride = next(stride for stride in (1, 2, 5, 10, 20) if (high - low) / stride <= 7)
+    stride = next(stride for stride in (1, 2, 4, 5, 10, 20) if (high - low) / stride <= 8)
     ticks = [2**power for power in range(0, math.ceil(high) + 1, stride)]
     span = [low * math.log10(2), high * math.log10(2)]
     return axis("message size", type="log", tickvals=ticks, ticktext=list(map(format_bytes, ticks)), range=span)
@@ -74,7 +76,7 @@ def rows_axis(labels: Sequence[str]) -> Spec:
 
 
 def rows_height(rows: int) -> int:
-    return _FRAME_PX + _ROW_PX * rows
+    return _FRAME_PX + _ROW_PX * rows + 12 * (rows == 1)
 
 
 def points(
@@ -138,7 +140,7 @@ def stacked_steps(title: str, steps: Sequence[tuple[str, Mapping[str, float]]], 
             traces.append(bars(name, [time_s / unit_s for time_s in times_s], shade, hover, textangle=0, **inside))
     layout = {
         "barmode": "stack",
-        "xaxis": axis(f"time per step ({unit})"),
+        "xaxis": axis(f"time per step ({unit})", range=[0, max(totals_s, default=1.0) / unit_s]),
         "yaxis": rows_axis([name for name, _ in steps]),
         "height": rows_height(len(steps)) + 14,
         "showlegend": True,
@@ -155,7 +157,9 @@ def labels(ends: Sequence[float], texts: Sequence[str]) -> Spec:
 def columns_axis(title: str, names: Sequence[str]) -> Spec:
     """For the cells of a heatmap, of which up to 16 are named."""
     places = range(0, len(names), 2 ** max(0, math.ceil(math.log2(len(names) / 16))))
-    return axis(title, tickvals=list(places), ticktext=[names[at] for at in places], showgrid=False, showline=False)
+    return axis(
+        title, tickvals=list(places), ticktext=[names[at] for at in places], showgrid=False, showline=False, ticks=""
+    )
 
 
 def heatmap(

@@ -1,10 +1,10 @@
 """What a page is made of. It holds plain text and numbers, never markup: only `render` knows HTML."""
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
+from commtrace.analysis.wording import ranks_text
 from commtrace.runtime.units import format_percent
 
 Tone = Literal["good", "warn", "bad", "plain"]
@@ -19,7 +19,7 @@ TAGS = {
     "derived": "Computed from other facts of the run, not seen in the input.",
     "assumed": "A default, or given with --assume.",
     "modelled": "From a replay, fitted to the measured step if there is one.",
-    PREDICTED: "A replay of something that was not run. Its range is meant to hold the truth 8 times in 10.",
+    PREDICTED: "A replay of something that was not run. A range is meant to hold the truth 8 times in 10.",
     LOWER_BOUND: "The time may include waiting for ranks that were not recorded, so the true bandwidth may be higher.",
 }
 
@@ -160,10 +160,6 @@ class Page:
     warnings: Sequence[str] = ()
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
 def joined(parts: Iterable[object], between: str = ", ") -> str:
     """Leaves out the parts that are unknown or empty."""
     return between.join(str(part) for part in parts if part)
@@ -173,8 +169,6 @@ def shortened(text: str, most: int = 80) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def runs_of(numbers: Sequence[int], most: int = 8) -> str:
-    """`0-3, 8`, cut short if long."""
-    runs = ([n for _, n in run] for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
-    parts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    return ", ".join(parts if len(parts) <= most else [*parts[:most], f"… ({len(numbers):,} in all)"])
+def runs_of(numbers: Sequence[int]) -> str:
+    """`0-3 and 8`, cut short if long."""
+    return ranks_text(numbers).partition(" ")[2]

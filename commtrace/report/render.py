@@ -25,7 +25,7 @@ _TEMPLATES = Path(__file__).with_name("templates")
 # Control characters, bidirectional overrides and lone surrogates, which hide text or cannot be written.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # Add `commtrace plan`, or --assume gpu=a100.
-_CODE = re.compile(r"`([^`\n]+)`|(?<![\w-])(--[a-z][\w-]*(?: [\w-]+=[\w.-]*\w)?)")
+_CODE = re.compile(r"`([^`\n]+)`|(?<![\w-])(--[a-z][\w-]*(?: [\w-]+=[\w.-]*\w| true| false)?)")
 _DIGITS = 7  # Finer than a microsecond in a second, and far shorter than a double.
 
 

@@ -25,7 +25,12 @@ def recorded_step(trace: Trace) -> tuple[int | None, pl.DataFrame]:
         & (pl.col("calls") == 1)
     )
     step = _step_to_show(trace, trace.events.lazy().filter(placed).select("step", "kind").unique().collect())
-    events = trace.events.filter(placed, True if step is None else pl.col("step") == step)
+    events = trace.events.filter(placed)
+    if step is not None:  # Quick ranks begin the next step before the last has ended this one.
+        end_ns = (pl.col("start_ns") + pl.col("duration_ns")).filter(pl.col("step") == step).max()
+        events = events.filter(
+            (pl.col("step") == step) | ((pl.col("step") == step + 1) & (pl.col("start_ns") < end_ns))
+        )
     comm = transfers(trace.replace(events=events)).collect()
     origin_ns = events.select(pl.min_horizontal("launch_ns", "start_ns").min()).item() or 0
     if (events["kind"] == Kind.COMM).all():  # A log's step begins well before its first call.

@@ -1,9 +1,9 @@
 """The page of `compare`."""
 
 from collections.abc import Callable, Iterator
-from pathlib import PurePath
 
 from commtrace.analysis.comparison import Comparison, Side
+from commtrace.analysis.wording import counted
 from commtrace.report import charts
 from commtrace.report.layout import (
     PREDICTED,
@@ -16,7 +16,6 @@ from commtrace.report.layout import (
     Text,
     Tile,
     change,
-    counted,
     number,
     section,
 )
@@ -38,7 +37,7 @@ def compare_page(comparison: Comparison) -> Page:
     return Page(
         command="compare",
         title="What changed from A to B",
-        subtitle=" · ".join(f"{name}: {PurePath(side.name).name}" for name, side in sides.items()),
+        subtitle=" · ".join(f"{name}: {side.name}" for name, side in sides.items()),
         verdict=comparison.verdict,
         tiles=list(_tiles(comparison)),
         sections=[

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from commtrace.analysis.wording import counted
 from commtrace.replay.contention.outcome import Contention, JobOutcome, Outcome
 from commtrace.report import charts
 from commtrace.report.layout import (
@@ -13,7 +14,6 @@ from commtrace.report.layout import (
     Section,
     Table,
     Tile,
-    counted,
     factor,
     joined,
     number,
@@ -32,7 +32,7 @@ from commtrace.runtime.units import (
     format_usd,
 )
 
-_MOST_JOBS_DRAWN, _MOST_LINKS, _MOST_CELLS_LABELLED = 64, 12, 16
+_MOST_JOBS_DRAWN, _MOST_LINKS, _MOST_CELLS_LABELLED = 64, 8, 16
 _WORTHWHILE = 0.01  # A smaller gain in mean slowdown is not worth naming a winner for.
 
 
@@ -79,15 +79,15 @@ def _verdict(outcomes: Sequence[Outcome], best: Outcome) -> Iterator[str]:
     first = outcomes[0]
     worst = max(first.jobs, key=lambda job: job.slowdown)
     if first.worst_slowdown < 1 + _WORTHWHILE:
-        yield f"Under {_name(first)}, no job runs slower than it would alone."
+        yield f"Under the {_name(first)} scheduler, no job runs slower than it would alone."
     else:
         yield (
-            f"Under {_name(first)}, steps take {first.mean_slowdown:.2f}x as long as alone on average, and "
+            f"Under the {_name(first)} scheduler, steps average {first.mean_slowdown:.2f}x their time alone, and "
             f"{worst.name} suffers most, at {worst.slowdown:.2f}x."
         )
     if best is not first:
         yield (
-            f"{_name(best)} gives the lowest mean slowdown, {best.mean_slowdown:.2f}x, with {best.worst_slowdown:.2f}x "
+            f"The lowest mean is {best.mean_slowdown:.2f}x, under {_name(best)}, with {best.worst_slowdown:.2f}x "
             f"for the worst job and {best.gpu_utilisation:.1%} GPU utilisation against {first.gpu_utilisation:.1%}."
         )
     elif len(outcomes) > 1:
@@ -137,7 +137,7 @@ def _slowdowns(outcomes: Sequence[Outcome]) -> Chart:
     layout = {
         "xaxis": charts.columns_axis("job", [job.name for job in outcomes[0].jobs]),
         "yaxis": charts.rows_axis(list(map(_name, outcomes))),
-        "height": charts.rows_height(len(outcomes)) - 40,
+        "height": charts.rows_height(len(outcomes)) - 30,
     }
     labels = {"texttemplate": "%{z:.2f}x"} if len(values[0]) <= _MOST_CELLS_LABELLED else {}
     return Chart("Slowdown of each job against running alone", [cells | labels], layout)
@@ -219,7 +219,7 @@ def _pace(outcome: Outcome, shown: Sequence[Outcome]) -> Chart:
     top = max(value for one in shown for job in one.jobs for value in (1.0, *slowdowns(job)))
     layout = {
         "xaxis": clock,
-        "yaxis": charts.axis("step over that alone (x)", range=[0, 1.08 * top]),
+        "yaxis": charts.log_axis("step over that alone (x)", (1, top)) | {"autorangeoptions": {"include": [1, top]}},
         "showlegend": True,
     }
     note = f"The {len(jobs)} jobs that are slowed most." * (len(jobs) < len(outcome.jobs))

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 
+from commtrace.analysis.wording import counted
 from commtrace.planning.allocation import Allocation, Total
 from commtrace.planning.answer import Answer
 from commtrace.planning.bill import Plan
@@ -20,7 +21,6 @@ from commtrace.report.layout import (
     Text,
     Tile,
     change,
-    counted,
     joined,
     number,
     section,
@@ -71,9 +71,9 @@ def _verdict(answer: Answer) -> Iterator[str]:
     yield f"Take {summary_of(best, answer.baseline)}."
     yield f"Its layout is {layout_of(best, answer.baseline)}."
     if answer.ties:
-        yield f"{counted(answer.ties, 'other plan is', 'other plans are')} within its error, so it is a tie."
+        yield f"It ties with {counted(answer.ties, 'other plan')}, as far as the models can tell."
     if safe:
-        yield f"To stay within your limits even at the slow end of the range, take {summary_of(safe, answer.baseline)}."
+        yield f"To stay within your limits even at the slow end of the range, take {summary_of(safe)}."
     if not answer.effort.exact:
         yield "Not every candidate was tried, so a better one may exist."
 
@@ -104,7 +104,7 @@ def _frontiers(answer: Answer) -> Section:
     by_gpu = {gpu: plans for gpu, plans in frontiers.time_cost_by_gpu.items() if plans}
     others = _dots(answer.plans, [plan for plans in by_gpu.values() for plan in plans] or frontiers.time_energy)
     limits = joined(("the deadline" * bool(goal.deadline_s), "the budget" * bool(goal.budget_usd)), " and ")
-    note = "Lower and further left is better." + f" Dashed lines mark {limits}." * bool(limits)
+    note = "Lower and further left is better." + f" Dashed: {limits}." * bool(limits)
     return section(
         "Frontiers",
         frontier_chart(

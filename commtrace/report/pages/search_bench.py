@@ -4,8 +4,9 @@ import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
+from commtrace.analysis.wording import counted
 from commtrace.report import charts
-from commtrace.report.layout import Cell, Chart, Page, Table, Text, Tile, counted, joined, number, section, whole
+from commtrace.report.layout import Cell, Chart, Page, Table, Text, Tile, joined, number, section, whole
 from commtrace.runtime.units import format_number, format_percent
 from commtrace.search.results import Benchmark, BenchSpace
 

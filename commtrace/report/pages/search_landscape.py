@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from commtrace.report import charts
-from commtrace.report.layout import Cell, Chart, Page, Table, Tile, counted, joined, number, section
+from commtrace.report.layout import Cell, Chart, Page, Table, Tile, joined, number, section
 from commtrace.runtime.units import format_percent
 from commtrace.search.results import FlowGraph, Landscape
 
@@ -16,7 +16,8 @@ _MOST_MINIMA_DRAWN, _MOST_ROWS, _MOST_EDGES = 3000, 100, 6000
 
 
 def landscape_page(landscape: Landscape) -> Page:
-    close, minima = landscape.centrality[_CLOSE_PERCENT], counted(landscape.minima, "local minimum", "local minima")
+    close = landscape.centrality[_CLOSE_PERCENT]
+    minima = f"{landscape.minima:,} local minim{'um' if landscape.minima == 1 else 'a'}"
     best = landscape.local_minima[0]
     return Page(
         command="search landscape",
@@ -134,7 +135,7 @@ def _graph(graph: FlowGraph, optimum: float) -> Chart:
         (places[source], places[target]) for source, target in graph.edges if source in places and target in places
     ]
     ends = [end for edge in edges[:: math.ceil(len(edges) / _MOST_EDGES) or 1] for end in (*edge, (None, None))]
-    lines = {"line": {"color": "grey", "width": 0.5}, "opacity": 0.35}
+    lines = {"line": {"color": "grey", "width": 0.5}, "opacity": 0.6}
     traces = [charts.line("step to a better neighbour", [x for x, _ in ends], [y for _, y in ends], "grey", **lines)]
     most = max(graph.nodes[at].pagerank for at in places)
     for name, is_minimum, shade, symbol in (

@@ -20,7 +20,7 @@ from commtrace.report.layout import (
 from commtrace.runtime.units import format_bandwidth, format_bytes, format_percent, format_seconds
 from commtrace.trace.operations import Op
 
-_MOST_GROUPS, _MOST_ROWS, _MOST_ROWS_UNFOLDED = 6, 300, 8
+_MOST_GROUPS, _MOST_ROWS, _MOST_ROWS_UNFOLDED, _MOST_NOTES = 6, 300, 8, 8
 _TONES: dict[Health, Tone] = {Health.HEALTHY: "good", Health.DEGRADED: "bad", Health.TOO_FAST: "warn"}
 
 
@@ -39,7 +39,7 @@ def bandwidth_section(bandwidth: Bandwidth) -> Section:
     return section(
         "Bandwidth",
         *(_chart(rows, bandwidth.curves, ops) for rows in costliest),
-        Notes([_key(bandwidth, len(groups)), *notes[:8]] if groups else []),
+        Notes([text for text in (_key(bandwidth, len(groups)), *notes[:_MOST_NOTES]) if text and groups]),
         _table(bandwidth.rows),
     )
 
@@ -51,7 +51,8 @@ def _total_s(row: BandwidthRow) -> float:
 def _key(bandwidth: Bandwidth, groups: int) -> str:
     return joined(
         (
-            "Each point is the median call, and its whisker reaches down to the slowest 1%.",
+            any(row.tail_busbw_bytes_per_s for row in bandwidth.rows)
+            and "A point is the median call, and its whisker reaches down to the slowest 1%.",
             any(row.lower_bound for row in bandwidth.rows) and "Hollow points are lower bounds.",
             bandwidth.curves and "Dashed lines are what the hardware should deliver.",
             groups > _MOST_GROUPS and f"The {_MOST_GROUPS} costliest of {groups} groups are drawn.",
@@ -142,5 +143,5 @@ def _table(rows: Sequence[BandwidthRow]) -> Table:
         ],
         list(map(cells, shown)),
         f"Verdict by size, the costliest first ({len(shown):,}{f' of {len(rows):,}' * (len(rows) > len(shown))})",
-        folded=len(shown) > _MOST_ROWS_UNFOLDED,
+        folded=len(shown) > _MOST_ROWS_UNFOLDED and all(row.verdict != Health.DEGRADED for row in shown),
     )

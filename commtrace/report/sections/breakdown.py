@@ -34,7 +34,7 @@ def breakdown_section(diagnosis: Diagnosis) -> Section:
 
 def _groups(breakdown: Breakdown, what: str) -> Table:
     return Table(
-        ["<group", "exposed transfer", "waiting or bubble", f"together, of the {what}", "hidden behind other work"],
+        ["<group", "exposed transfer", "waiting or bubble", f"share of the {what}", "hidden behind other work"],
         [
             [
                 group.group,

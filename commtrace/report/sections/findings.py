@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from commtrace.analysis.diagnosis import Diagnosis, Finding, StuckGroup
+from commtrace.analysis.wording import time_and_share
 from commtrace.report.layout import Card, Section, Table, Tone, joined, runs_of, section, whole
-from commtrace.runtime.units import format_percent, format_seconds
 
 # Shares of the step.
 _SERIOUS, _NOTABLE = 0.15, 0.03
@@ -12,7 +12,7 @@ _MOST_STUCK_GROUPS = 200
 
 
 def findings_section(diagnosis: Diagnosis) -> Section:
-    step_s = diagnosis.steps.median_s
+    step_s = diagnosis.breakdown.step_s if diagnosis.breakdown else diagnosis.steps.mean_s
     cards = (_card(finding, step_s) for finding in diagnosis.findings)
     return section("Findings", *cards, _stuck_groups(diagnosis.hang))
 
@@ -21,7 +21,7 @@ def _card(finding: Finding, step_s: float | None) -> Card:
     share = finding.lost_s / step_s if finding.lost_s and step_s else None
     badge, tone = finding.kind.replace("_", " "), _tone(finding, share)
     if finding.lost_s:
-        badge = f"{format_seconds(finding.lost_s)} lost" + (f", {format_percent(share)} of a step" if share else "")
+        badge = f"costs {time_and_share(finding.lost_s, step_s)}"
     return Card(finding.message, badge, tone, finding.evidence, finding.remedy)
 
 

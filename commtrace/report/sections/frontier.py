@@ -27,6 +27,7 @@ def frontier_section(frontier: Frontier | None) -> Section:
         return section("Cost")
     best, baseline = frontier.best, frontier.baseline
     plans = sorted((plan for plans in frontier.by_gpu.values() for plan in plans), key=lambda plan: plan.time_s)
+    in_time = " that is no slower than the recorded run" * (best.time_s <= baseline.time_s)
     title = f"Time against cost for {frontier.steps:,} steps"
     note = (
         "Lower and further left is better. Only the GPU type and count vary here; `commtrace plan` also searches "
@@ -34,7 +35,7 @@ def frontier_section(frontier: Frontier | None) -> Section:
     )
     return section(
         "Cost",
-        Text(f"Of these plans, the cheapest that is no slower than the recorded run is {summary_of(best, baseline)}."),
+        Text(f"The cheapest of these plans{in_time} is {summary_of(best, baseline)}."),
         frontier_chart(title, frontier.by_gpu, COST, best, baseline, note=note),
         Notes(frontier.caveats),
         plans_table("The plans", [("", plan) for plan in plans], baseline, folded=True),
@@ -42,13 +43,13 @@ def frontier_section(frontier: Frontier | None) -> Section:
     )
 
 
-def summary_of(plan: Plan, baseline: Plan) -> str:
+def summary_of(plan: Plan, baseline: Plan | None = None) -> str:
     def figures(one: Plan) -> str:
         return format_duration(one.time_s) + (f" and {format_usd(one.usd)}" if one.usd else "")
 
-    if plan.settings == baseline.settings:
+    if baseline and plan.settings == baseline.settings:
         return f"the recorded setup itself, {hardware_of(plan)}: {figures(plan)}"
-    return f"{hardware_of(plan)}: {figures(plan)}, against {figures(baseline)} as recorded"
+    return f"{hardware_of(plan)}: {figures(plan)}" + (f", against {figures(baseline)} as recorded" if baseline else "")
 
 
 def frontier_chart(
@@ -76,7 +77,7 @@ def frontier_chart(
         return charts.points(name, times, list(map(measure.of, plans)), hover, mode, **style)
 
     traces = [series("other plans", others, marker={"color": "grey", "size": 4, "opacity": 0.4})] * bool(others)
-    for index, (name, plans) in enumerate(lines.items()):
+    for index, (name, plans) in enumerate(sorted(lines.items())):
         marker = {"color": charts.colour(index), "symbol": charts.symbol(index), "size": 8}
         steps = {"color": charts.colour(index), "shape": "hv", "width": 1.5}
         traces.append(series(name, plans, "lines+markers", marker=marker, line=steps))
@@ -92,7 +93,7 @@ def frontier_chart(
         "shapes": [
             charts.rule(side, at) for side, at in (("x", deadline_s and deadline_s / unit_s), ("y", limit)) if at
         ],
-        "height": 420,
+        "height": 380,
     }
     return Chart(title, traces if any(lines.values()) else [], layout, note)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from commtrace.analysis.diagnosis import Breakdown
+from commtrace.analysis.wording import call_text
 from commtrace.report import charts
 from commtrace.report.layout import LOWER_BOUND, Cell, Chart, Section, Table, joined, number, section, shortened, whole
 from commtrace.report.sections.bandwidth import group_label
@@ -25,34 +26,39 @@ def operations_section(breakdown: Breakdown | None, collectives: Sequence[Collec
 
 def _per_step(breakdown: Breakdown) -> Chart:
     calls = breakdown.collectives[:_MOST_BARS]
-    details = [
-        joined(
-            (f"{format_number(call.calls_per_step)} calls", call.size_bytes and format_bytes(call.size_bytes)), " of "
-        )
-        for call in calls
-    ]
+    details = [_calls(call.calls_per_step, call.size_bytes) for call in calls]
     series: list[_Series] = [
         (*charts.PARTS["transfer"], [call.transfer_s for call in calls]),
         (*charts.PARTS["waiting"], [call.waiting_s for call in calls]),
         ("hidden behind other work", "green", [call.hidden_s for call in calls]),
     ]
     span = "in the recording" if breakdown.whole_recording else "per step"
-    return _chart([f"{call.group} {call.op}" for call in calls], details, series, span, "Of the mean rank.")
+    return _chart(
+        [call.op if call.group in call.op.split() else f"{call.group} {call.op}" for call in calls],
+        details,
+        series,
+        span,
+        "Times and calls are those of the mean rank.",
+    )
 
 
-def _in_total(collectives: Sequence[Collective]) -> Chart:
+def _in_total(collectives: Sequence[Collective]) -> Chart | None:
     kinds: dict[str, list[Collective]] = {}
     for row in collectives:
         if row.total_s and row.phase == Phase.TRAINING:
             kinds.setdefault(f"{row.group} {row.name or row.op}", []).append(row)
     totals_s = {name: sum(row.total_s or 0 for row in rows) for name, rows in kinds.items()}
     names = sorted(kinds, key=lambda name: -totals_s[name])[:_MOST_BARS]
-    details = [f"{sum(row.calls for row in kinds[name]):,} calls" for name in names]
+    details = [_calls(sum(row.calls for row in kinds[name])) for name in names]
     series: list[_Series] = [
         ("in the calls", "orange", [totals_s[name] for name in names]),
         (*charts.PARTS["waiting"], [sum(row.wait_s or 0 for row in kinds[name]) for name in names]),
     ]
-    return _chart(names, details, series, "in the whole input", "Start-up is left out.")
+    return _chart(names, details, series, "in the whole input", "Start-up is left out.") if len(names) > 1 else None
+
+
+def _calls(count: float, size_bytes: float | None = None) -> str:
+    return call_text(f"{format_number(count)} call{'s' * (format_number(count) != '1')}", size_bytes)
 
 
 def _chart(names: Sequence[str], details: Sequence[str], series: Sequence[_Series], span: str, note: str) -> Chart:

@@ -1,16 +1,16 @@
 """The top of the page: what the run is, the verdict, and the key figures."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from commtrace.analysis.diagnosis import Diagnosis
+from commtrace.analysis.diagnosis import BandwidthRow, Diagnosis
+from commtrace.analysis.wording import call_text, counted
 from commtrace.replay.prediction import Prediction
 from commtrace.report.contents import Report
-from commtrace.report.layout import LOWER_BOUND, PREDICTED, Tile, counted, joined
-from commtrace.report.sections.what_ifs import change_of, likely, reference_s
+from commtrace.report.layout import LOWER_BOUND, PREDICTED, Tile, joined
+from commtrace.report.sections.what_ifs import change_of, likely, priced_steps, reference_s
 from commtrace.runtime.units import (
     format_bandwidth,
-    format_bytes,
     format_count,
     format_percent,
     format_seconds,
@@ -43,15 +43,18 @@ def verdict(report: Report) -> list[str]:
 
 
 def _what_if_sentence(what_if: Prediction, baseline: Prediction | None) -> str:
-    text = f"With {change_of(what_if)}, a step would take {format_seconds(what_if.step_s)}"
+    hardware = set(what_if.changed) <= {"gpu", "gpus"} and what_if.changed and "gpu" in what_if.target and what_if.gpus
+    setup = f"On {what_if.gpus:,} x {what_if.target['gpu']}" if hardware else f"With {change_of(what_if)}"
+    text = f"{setup}, a step would take {format_seconds(what_if.step_s)}"
     text += f" ({span})" if (span := likely(what_if)) else ""
     text += f" against {format_seconds(reference_s(what_if))}{'' if what_if.measured_step_s else ' by the same model'}"
-    if what_if.usd_per_step:
-        text += f", and cost {format_usd(what_if.usd_per_step)}"
-        text += f" against {format_usd(baseline.usd_per_step)}" if baseline and baseline.usd_per_step else ""
     batch = what_if.target.get("global_batch")
     if {"gpus", "global_batch"} & set(what_if.changed) and (not batch or batch != what_if.run.get("global_batch")):
         text += ", for another amount of work"
+    if what_if.usd_per_step:
+        count, per = priced_steps(what_if)
+        text += f". It would cost {format_usd(count * what_if.usd_per_step)} {per}"
+        text += f" against {format_usd(count * baseline.usd_per_step)}" if baseline and baseline.usd_per_step else ""
     return text + (". It would not fit in GPU memory." if what_if.fits is False else ".")
 
 
@@ -69,7 +72,9 @@ def _recorded_tiles(diagnosis: Diagnosis, baseline: Prediction | None) -> Iterat
     steps, breakdown = diagnosis.steps, diagnosis.breakdown
     if steps.median_s:
         origin = diagnosis.origins.get("step_s", Origin.MEASURED)
-        detail = f"median; {counted(steps.count, 'step')} in the input" if steps.count else ""
+        stalls = steps.stall_s and f"the mean, with stalls, is {format_seconds(steps.mean_s)}"
+        count = steps.count and f"{counted(steps.count, 'step')} recorded"
+        detail = joined((steps.std_s is not None and "median", stalls or count), "; ")
         yield Tile("Step", format_seconds(steps.median_s), detail, origin)
     elif baseline:
         yield Tile("Step", format_seconds(baseline.step_s), likely(baseline), "modelled")
@@ -82,14 +87,7 @@ def _recorded_tiles(diagnosis: Diagnosis, baseline: Prediction | None) -> Iterat
         worst = f"worst is rank {diagnosis.stragglers[0].rank}"
         yield Tile("Straggler slowdown", f"{diagnosis.straggler_slowdown:.2f}x", worst, "modelled")
     if rows := diagnosis.bandwidth.rows:
-        row = max(rows, key=lambda row: row.calls * row.median_s)
-        what = f"{row.group} {row.op} of {format_bytes(row.size_bytes)}, the costliest"
-        yield Tile(
-            "Bus bandwidth",
-            format_bandwidth(row.busbw_bytes_per_s),
-            what,
-            LOWER_BOUND if row.lower_bound else "measured",
-        )
+        yield from _bandwidth_tiles(rows, is_training=bool(breakdown))
     if baseline and baseline.measured_mfu:
         speed = f"{format_count(baseline.tokens_per_s)} tokens/s" if baseline.tokens_per_s else ""
         yield Tile("Model FLOPs utilisation", format_percent(baseline.measured_mfu), speed, Origin.DERIVED)
@@ -97,8 +95,34 @@ def _recorded_tiles(diagnosis: Diagnosis, baseline: Prediction | None) -> Iterat
         tokens_usd = baseline.usd_per_billion_tokens
         detail = f"{format_usd(tokens_usd)} per billion tokens" if tokens_usd else ""
         price = f"at {format_usd(baseline.usd_per_gpu_hour)} a GPU hour"
-        yield Tile("Cost per step", format_usd(baseline.usd_per_step), joined((detail, price), " "), Origin.DERIVED)
+        count, per = priced_steps(baseline)
+        usd = format_usd(count * baseline.usd_per_step)
+        yield Tile(f"Cost {per}", usd, joined((detail, price), " "), Origin.DERIVED)
     if diagnosis.overlap is not None:
         yield Tile(
             "Overlap", format_percent(diagnosis.overlap), "of communication ran beside compute", diagnosis.overlap_basis
         )
+
+
+def _bandwidth_tiles(rows: Sequence[BandwidthRow], is_training: bool) -> Iterator[Tile]:
+    """Of training, the call that costs most matters; of a benchmark, the two ends of its curve."""
+    row = max(rows, key=lambda row: row.calls * row.median_s if is_training else row.busbw_bytes_per_s)
+    what = f"{row.group} {call_text(row.op, row.size_bytes)}{', the costliest' * is_training}"
+    tag = LOWER_BOUND if row.lower_bound else Origin.MEASURED
+    yield Tile(
+        "Bus bandwidth" if is_training else "Peak bus bandwidth", format_bandwidth(row.busbw_bytes_per_s), what, tag
+    )
+    if is_training:
+        return
+    if expected := row.expected_busbw_bytes_per_s:
+        hardware = f"on {row.reference} hardware"
+        yield Tile(
+            "Expected at that size",
+            format_bandwidth(expected),
+            hardware,
+            Origin.ASSUMED if row.reference == "default" else Origin.DERIVED,
+        )
+    quickest = min(rows, key=lambda row: row.median_s)
+    yield Tile(
+        "Quickest call", format_seconds(quickest.median_s), call_text(quickest.op, quickest.size_bytes), Origin.MEASURED
+    )

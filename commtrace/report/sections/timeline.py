@@ -12,7 +12,8 @@ from commtrace.report.layout import Chart, Section, joined, section, shortened
 from commtrace.report.slices import BACKWARD, TRANSFER, WAITING, recorded_step, replayed_step, thinned
 from commtrace.runtime.units import format_seconds
 
-_MOST_SLICES, _MOST_ROWS, _MOST_RANKS = 12_000, 32, 16
+_MOST_SLICES, _MOST_ROWS = 14_000, 24
+_LEAST_RANKS = 4  # Up to this many, slices are merged rather than ranks left out.
 _UPPER, _LOWER = (-0.16, 0.5), (0.26, 0.3)  # A lane's middle and height, within its rank's row.
 _KINDS = {
     Work.HOST.value: ("host or not explained", "faint", _UPPER),
@@ -34,7 +35,8 @@ def timeline_section(gathered: Gathered) -> Section:
     if not (panels := [(title, slices) for title, slices in panels if slices.height]):
         return section("Timeline")
     suspects = [one.rank for one in gathered.report.diagnosis.stragglers]
-    most_ranks = min(_MOST_RANKS, _MOST_ROWS // len(panels), 4 if recorded.height > _MOST_SLICES else _MOST_RANKS)
+    per_rank = sum(slices.height / slices["rank"].n_unique() for _, slices in panels)
+    most_ranks = min(_MOST_ROWS // len(panels), max(_LEAST_RANKS, int(_MOST_SLICES / per_rank)))
     rows, titles, drawn, top, hidden = dict[float, int](), dict[float, str](), [], 0.0, False
     for title, slices in panels:
         present = slices["rank"].unique().sort().to_list()
@@ -80,19 +82,21 @@ def _bars(kind: str, slices: pl.DataFrame, unit_s: float) -> charts.Spec:
         f"{shortened(own, 70)}{f' and {count - 1:,} more' * (count > 1)}\n{name}: {format_seconds(length_s)}"
         for own, count, length_s in slices.select("name", "count", "length_s").iter_rows()
     ]
-    # Plotly widens an opaque bar to a whole pixel, which would make short calls look like much of the step.
-    style = {"base": (slices["start_s"] / unit_s).to_list(), "width": height, "opacity": 0.99}
+    # Plotly widens a bar with no outline to a whole pixel, which would make short calls look like much of the step.
+    marker = charts.fill(shade) | {"line": {"width": 0.12, "color": shade}}
+    style = {"base": (slices["start_s"] / unit_s).to_list(), "width": height, "marker": marker}
     lengths = (slices["length_s"] / unit_s).to_list()
     return charts.bars(name, lengths, shade, hover, y=(slices["row"] + middle).to_list(), **style)
 
 
 def _note(gathered: Gathered, slices: pl.DataFrame, hidden: bool, replay_only: bool) -> str:
+    suspects = gathered.report.diagnosis.stragglers
     folded = gathered.baseline and gathered.baseline.forecast.workload.stands_for
     sentences = (
         "Drag to zoom. Each rank has compute above and communication below.",
         replay_only and "The input has no clock for its events, so this is the model's account of the step.",
         folded and "A replayed rank stands for all that behave like it.",
-        hidden and "Only some ranks are drawn, any stragglers among them.",
+        hidden and ("The worst stragglers are among the ranks drawn." if suspects else "Only some ranks are drawn."),
         (slices["count"] > 1).any() and "Short neighbours are merged.",
         "`commtrace export --to perfetto` writes every event.",
     )

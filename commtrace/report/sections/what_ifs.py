@@ -1,8 +1,11 @@
 """The what-if that was asked for and the usual ones, each with its range; and what schedulers would change."""
 
+import math
 from collections.abc import Sequence
 
+from commtrace.analysis.wording import time_and_share
 from commtrace.replay.prediction import Prediction
+from commtrace.replay.ranges import half_width
 from commtrace.replay.scheduling import ScheduledPrediction
 from commtrace.report import charts
 from commtrace.report.contents import Report, WhatIf
@@ -43,9 +46,15 @@ def reference_s(prediction: Prediction) -> float:
     return prediction.measured_step_s or prediction.baseline_step_s
 
 
+def priced_steps(prediction: Prediction) -> tuple[int, str]:
+    """Enough steps to cost at least a cent, and that in words."""
+    count = next((count for count in (1, 1000) if count * (prediction.usd_per_step or 1) >= 0.01), 10**6)
+    return count, f"per {count:,} steps" if count > 1 else "per step"
+
+
 def what_ifs_section(report: Report) -> Section:
     asked, baseline = report.what_if, report.baseline
-    what_ifs = [*([WhatIf(f"asked: {change_of(asked)}", asked)] if asked else []), *report.usual_what_ifs]
+    what_ifs = [*([WhatIf(f"yours: {change_of(asked)}", asked)] if asked else []), *report.usual_what_ifs]
     if not what_ifs:
         return section("What-ifs")
     rows = [*([WhatIf("as recorded", baseline)] if baseline else []), *what_ifs]
@@ -77,18 +86,19 @@ def _ranges(rows: Sequence[WhatIf], asked: Prediction | None) -> Chart:
     steps, lows, highs = zip(
         *((one.step_s / unit_s, one.step_low_s / unit_s, one.step_high_s / unit_s) for one in predictions), strict=True
     )
-    shades = ["blue" if one is asked else "sky" if one.changed else "grey" for one in predictions]
+    shades = ["red" if one is asked else "blue" if one.changed else "grey" for one in predictions]
     hover = [joined((row.name, format_seconds(row.prediction.step_s), likely(row.prediction)), "\n") for row in rows]
-    texts = [f"  {format_seconds(one.step_s)}{', does not fit' * (one.fits is False)}" for one in predictions]
+    texts = [f"    {format_seconds(one.step_s)}{', does not fit' * (one.fits is False)}" for one in predictions]
+    marker = {"color": shades, "size": 11, "symbol": ["diamond" if one is asked else "circle" for one in predictions]}
+    whiskers = charts.error_bars(steps, lows, highs, "muted")
     traces = [
-        charts.bars(
-            "step", steps, "sky", hover, marker={"color": shades}, error_x=charts.error_bars(steps, lows, highs, "ink")
-        ),
+        charts.points("step", steps, range(len(rows)), hover, marker=marker, error_x=whiskers),
         charts.labels(highs, texts),
     ]
     layout = {
         "xaxis": charts.axis(f"step time ({unit})", range=[0, 1.2 * longest_s / unit_s]),
-        "yaxis": charts.rows_axis([row.name for row in rows]),
+        "yaxis": charts.rows_axis([row.name for row in rows]) | {"showgrid": True},
+        "shapes": [charts.rule("x", reference_s(predictions[0]) / unit_s) | {"layer": "below"}],
         "height": charts.rows_height(len(rows)) - 40,
         "showlegend": False,
     }
@@ -97,6 +107,8 @@ def _ranges(rows: Sequence[WhatIf], asked: Prediction | None) -> Chart:
 
 
 def _table(rows: Sequence[WhatIf], baseline: Prediction | None) -> Table:
+    count, per = priced_steps(rows[0].prediction)
+
     def cells(name: str, one: Prediction) -> list[Cell | str]:
         work, usd = _work(one), baseline and baseline.usd_per_step
         cost = one.usd_per_step / work / usd - 1 if one.usd_per_step and usd and work and one.changed else None
@@ -108,13 +120,13 @@ def _table(rows: Sequence[WhatIf], baseline: Prediction | None) -> Table:
             factor(speed),
             number(one.tokens_per_s, format_count),
             number(one.mfu, format_percent),
-            number(one.usd_per_step, format_usd),
+            number(one.usd_per_step and count * one.usd_per_step, format_usd),
             number(one.usd_per_billion_tokens, format_usd),
             change(cost),
             _FITS[one.fits] if one.changed else "",
         ]
 
-    columns = ["step", "likely", "throughput", "tokens/s", "MFU", "cost per step", "per billion tokens"]
+    columns = ["step", "likely", "throughput", "tokens/s", "MFU", f"cost {per}", "per billion tokens"]
     return Table(
         ["<what if", *columns, "cost of equal work", "<memory"], [cells(row.name, row.prediction) for row in rows]
     )
@@ -142,18 +154,26 @@ def _trust(prediction: Prediction, asked: bool) -> list[str]:
     if asked and prediction.errors:
         errors = sorted(prediction.errors.items(), key=lambda pair: -pair[1])
         lines.append(f"The range allows for {joined(f'{name} ({format_percent(error)})' for name, error in errors)}.")
+    errors_alone = 1.02 * math.exp(half_width(prediction.errors))
+    if asked and not prediction.step_high_s / errors_alone <= prediction.step_s <= prediction.step_low_s * errors_alone:
+        lines.append("It is wider on one side because some of the recorded time could have more than one cause.")
+    if prediction.stall_s:
+        lines.append(
+            f"Step times are medians. Costs also include {format_seconds(prediction.stall_s)} a step of stalls."
+        )
     if asked and prediction.logger_off_step_s:
-        lines.append(f"With DeepSpeed's logger off, it would take {format_seconds(prediction.logger_off_step_s)}.")
+        unlogged = format_seconds(prediction.logger_off_step_s)
+        lines.append(f"With DeepSpeed's logger off, the what-if would take {unlogged}.")
     return lines
 
 
 def schedulers_section(prediction: ScheduledPrediction | None) -> Section:
     if not prediction or not (len(prediction.comparison) > 1 or prediction.advice):
-        return section("Schedulers")
+        return section("Scheduling")
     advice = (
         Card(
             one.change + ".",
-            f"saves {format_seconds(one.saved_s)}, {format_percent(one.saved_s / (one.step_s + one.saved_s))} of a step",
+            f"saves {time_and_share(one.saved_s, one.step_s + one.saved_s)}",
             "good",
             remedy=joined((f"in {framework}, `{setting}`" for framework, setting in one.settings.items()), "; "),
         )
@@ -173,7 +193,7 @@ def schedulers_section(prediction: ScheduledPrediction | None) -> Section:
     scope = [f"These figures are for the what-if, {change_of(prediction)}."] * bool(prediction.changed)
     order = ["Each saving comes on top of those above it."] * (len(prediction.advice) > 1)
     return section(
-        "Schedulers",
+        "Scheduling",
         *advice,
         Table(["<schedulers", "<order", "chunks", "step", "exposed communication", "change"], rows),
         Notes([*scope, *order, *prediction.scheduler_notes]),
