@@ -76,7 +76,8 @@ class Source:
                         refuse_a_bomb(file, codec, self.name)
                     yield from _in_blocks(self._until_damage(decompressed(file, codec, self.name)), size_bytes)
                 else:
-                    yield from iter(lambda: file.read(size_bytes + at_newlines * _to_newline(file, size_bytes)), b"")
+                    while block := file.read(size_bytes + (_to_newline(file, size_bytes) if at_newlines else 0)):
+                        yield block
         except OSError as error:
             if self.named:
                 raise _unreadable(self.name, error) from error
