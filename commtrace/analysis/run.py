@@ -32,6 +32,8 @@ class Run:
         self._cluster_file = cluster_file and self._adopted(cluster_file)
         calibration = self._cluster_file and self._cluster_file.calibration_for(self.facts, catalog)
         self.cluster = cluster_of(self.facts, catalog, calibration)
+        if self._cluster_file and self._cluster_file.calibration and not calibration:
+            self.warnings.append("The cluster file was calibrated on other hardware, so its curves were not used.")
 
     def _adopted(self, cluster_file: ClusterFile) -> ClusterFile | None:
         """The file completes the run's facts, unless it is of another kind of hardware."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from commtrace.analysis.blame import outside_the_sample
-from commtrace.analysis.diagnosis import Basis, Breakdown, Finding, Health
+from commtrace.analysis.diagnosis import BandwidthRow, Basis, Breakdown, Finding, Health
 from commtrace.analysis.findings import Evidence
 from commtrace.analysis.wording import PART_NAMES, counted, listed, time_and_share
 from commtrace.runtime.units import format_bandwidth, format_percent, format_seconds
@@ -28,7 +28,8 @@ def verdict_of(evidence: Evidence, breakdown: Breakdown | None, findings: list[F
 
 def _worst(evidence: Evidence, findings: list[Finding]) -> Iterator[str]:
     for finding in findings[:_FINDINGS_TOLD]:
-        cost = f" That costs {time_and_share(finding.lost_s, evidence.step_s)}." if finding.lost_s else ""
+        verb = "would save" if finding.kind == "overlap_setting" else "costs"
+        cost = f" That {verb} {time_and_share(finding.lost_s, evidence.step_s)}." if finding.lost_s else ""
         yield finding.message + cost
 
 
@@ -58,14 +59,18 @@ def _network(evidence: Evidence, findings: list[Finding]) -> Iterator[str]:
     elif straggling and not straggling.suspects and all(finding.kind != "uneven_work" for finding in findings):
         yield "No rank straggles."
     if rows and evidence.run.is_benchmark:
-        peak = max(rows, key=lambda row: row.busbw_bytes_per_s)
-        expected = peak.expected_busbw_bytes_per_s
-        against = (
-            f", where {format_bandwidth(expected)} is expected of {_AGAINST[peak.reference]}" if peak.reference else ""
-        )
-        yield f"Peak busbw is {format_bandwidth(peak.busbw_bytes_per_s)} ({peak.op}){against}."
-        if peak.reference:
-            counts = Counter(row.verdict for row in rows).most_common()
-            yield f"Of {counted(len(rows), 'size')}, {listed([f'{count} {verdict}' for verdict, count in counts])}."
+        yield from _benchmark(rows)
     if any(row.verdict == Health.TOO_FAST for row in rows):
         yield "Some calls are quicker than the assumed links allow, so check the hardware facts (gpu, scale_up, node_gbps)."
+
+
+def _benchmark(rows: list[BandwidthRow]) -> Iterator[str]:
+    peak = max(rows, key=lambda row: row.busbw_bytes_per_s)
+    reached = f"Peak busbw is {format_bandwidth(peak.busbw_bytes_per_s)} ({peak.op})"
+    if peak.reference is None:
+        yield f"{reached}."
+        return
+    expected = format_bandwidth(peak.expected_busbw_bytes_per_s)
+    counts = [f"{count} {verdict}" for verdict, count in Counter(row.verdict for row in rows).most_common()]
+    yield f"{reached}, where {expected} is expected of {_AGAINST[peak.reference]}."
+    yield f"Of {counted(len(rows), 'size')}: {listed(counts)}."

@@ -34,7 +34,7 @@ def test_a_busbw_above_line_rate_is_explained():
 def test_a_verdict_against_a_default_network_says_so_and_a_cluster_file_settles_it(write):
     slow = benchmark(10**9, 0.1, ranks=16)
     assert "default" in finding(api.analyze(slow), "degraded_link").message
-    cluster = write("node_gbps = 100\n[calibration]\nnetwork_bandwidth = 1.01\n", "cluster.toml")
+    cluster = write('gpu = "a100-sxm-80gb"\nnode_gbps = 100\n[calibration]\nnetwork_bandwidth = 1.01\n', "cluster.toml")
     calibrated = api.analyze(slow, cluster=cluster)
     assert kinds(calibrated) == []
     assert calibrated.bandwidth.rows[0].reference == "calibrated"

@@ -34,7 +34,14 @@ def test_a_healthy_run_has_no_suspects_whatever_its_clocks(skew_ms):
     jitter = lambda rank, step: 100 + (rank * 7 + step * 3) % 5 / 2  # noqa: E731
     diagnosis = api.analyze(lockstep(compute_ms=jitter, skew_ms=lambda rank: skew_ms * (rank > 1)))
     assert suspects(diagnosis) == kinds(diagnosis) == []
-    assert diagnosis.straggler_slowdown == pytest.approx(1, abs=0.02)
+    assert max(rank.late_s for rank in diagnosis.ranks) < 0.001
+
+
+def test_a_healthy_run_of_unequal_kernels_is_not_slowed_down(samples):
+    trace = api.load(samples / "profiler" / "synthetic_gpu_8rank")
+    diagnosis = api.analyze(trace.replace(events=trace.events.filter(pl.col("rank") < 4)))
+    assert suspects(diagnosis) == []
+    assert diagnosis.straggler_slowdown == pytest.approx(1, abs=0.03)
 
 
 def test_lateness_that_moves_about_blames_no_rank():

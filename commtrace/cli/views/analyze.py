@@ -54,7 +54,7 @@ def _show_findings(diagnosis: Diagnosis) -> None:
     step_s = diagnosis.breakdown.step_s if diagnosis.breakdown else diagnosis.steps.median_s
     for number, finding in enumerate(diagnosis.findings, 1):
         fields = [(f"{number}.", finding.message)]
-        fields += [("   costs", time_and_share(finding.lost_s, step_s))] if finding.lost_s else []
+        fields += [("   lost", time_and_share(finding.lost_s, step_s))] if finding.lost_s else []
         fields += [("   seen" * (n == 0), line) for n, line in enumerate(finding.evidence)]
         print_fields([(name.ljust(8), text) for name, text in [*fields, ("   try", finding.remedy)]])
 
