@@ -15,7 +15,7 @@ from commtrace.runtime.errors import InputError
 Item = TypeVar("Item")
 
 BLOCK_BYTES = 2**18  # Small enough that a block and its objects stay in the processor's cache.
-_NEARBY_BYTES = 2**11
+_NEARBY_BYTES = (2**6, 2**11)  # `ph` is usually an event's first key.
 _UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 # "traceEvents": [
@@ -170,8 +170,8 @@ class Document:
 def _before_last_event(text: bytes) -> re.Match[bytes] | None:
     """What follows may be incomplete, or run on into the keys after the events, whose objects have no `ph`."""
     end = text.rfind(b'"ph"') + 1
-    for start in (max(end - _NEARBY_BYTES, 0), 0):
-        if matches := list(_BETWEEN_EVENTS.finditer(text, start, end)):
+    for nearby_bytes in (*_NEARBY_BYTES, end):
+        if matches := list(_BETWEEN_EVENTS.finditer(text, max(end - nearby_bytes, 0), end)):
             return matches[-1]
     return None
 

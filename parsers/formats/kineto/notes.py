@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import msgspec
 import polars as pl
@@ -54,7 +54,7 @@ class _Args(msgspec.Struct):
     values: list[str] = field(default=[], name="Concrete Inputs")
 
 
-class _Note(NamedTuple):
+class _Note(msgspec.Struct, gc=False):
     place: Place
     label: str | None = None
     op: Op | None = None
@@ -72,7 +72,7 @@ class _Note(NamedTuple):
 
 
 _TEXTS = ("place", "label", "op", "group_name", "description", "members")
-NOTES = {name: pl.String() if name in _TEXTS else pl.Int64() for name in _Note._fields}
+NOTES = {name: pl.String() if name in _TEXTS else pl.Int64() for name in _Note.__struct_fields__}
 
 Columns = dict[str, Sequence[Any]]
 
@@ -80,7 +80,7 @@ Columns = dict[str, Sequence[Any]]
 def notes_of(events: Sequence[Event], on_device: bool) -> Columns:
     arguments = decode_each([event.args for event in events], _Args)
     notes = [_note(event.name, args or _Args(), on_device) for event, args in zip(events, arguments, strict=True)]
-    return dict(zip(NOTES, zip(*notes, strict=True), strict=True))
+    return dict(zip(NOTES, zip(*map(msgspec.structs.astuple, notes), strict=True), strict=True))
 
 
 def _note(name: str, args: _Args, on_device: bool) -> _Note:
@@ -134,14 +134,20 @@ def _members(args: _Args) -> str:
 
 def members_of(listed: str | Sequence[int], size: int | None) -> list[int] | None:
     """Ranks from `[0, 2, 4]`, or from `[0, 2, ..., 126]`, as PyTorch shortens more than 30, if evenly spaced."""
-    head, dots, tail = str(listed).partition("...")
-    ranks, last = ([int(number) for number in re.findall(r"\d{1,9}", text)] for text in (head, tail))
+    if not isinstance(listed, str):
+        return _checked(list(listed), size)
+    head, dots, tail = listed.partition("...")
+    ranks, last = (list(map(int, re.findall(r"\d{1,9}", text))) for text in (head, tail))
     if dots:
         if len(ranks) < 2 or ranks[1] <= ranks[0] or not size or not 0 < size <= MAX_RANKS:
             return None
         whole = list(range(ranks[0], ranks[0] + size * (ranks[1] - ranks[0]), ranks[1] - ranks[0]))
         ranks = whole if whole[: len(ranks)] == ranks and last in ([], whole[-1:]) else []
-    return ranks if ranks and size in (None, len(ranks)) and max(ranks) < MAX_RANKS else None
+    return _checked(ranks, size)
+
+
+def _checked(ranks: list[int], size: int | None) -> list[int] | None:
+    return ranks if ranks and size in (None, len(ranks)) and min(ranks) >= 0 and max(ranks) < MAX_RANKS else None
 
 
 def _elements(shape: object, depth: int = 0) -> int | None:

@@ -1,6 +1,7 @@
 """The few kinds of event that matter, as tables. Everything else is dropped as soon as its block is decoded."""
 
 import dataclasses
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,7 @@ import polars as pl
 from commtrace.parsers.formats.kineto.document import Document, Event, decode_each
 from commtrace.parsers.formats.kineto.notes import NOTES, Columns, notes_of
 from commtrace.runtime.errors import UsageError
-from commtrace.trace.schema import Kind, Schema
+from commtrace.trace.schema import EVENTS, Kind, Schema
 
 COMM_KERNELS = (
     r"^(?:void )?(?:\w+::)*(?:nccl|rccl|msccl)\w*Kernel",  # ncclDevKernel_Generic, void rcclGenericKernel<1>
@@ -93,47 +94,51 @@ class _Table:
 
     def __init__(self, details: Callable[[list[Event]], Columns] = lambda events: {}, schema: Schema | None = None):
         self._details = details
-        self._schema = {
-            "file": pl.Int64(),
-            "name": pl.String(),
-            "thread": pl.Int64(),
-            "ts": pl.String(),
-            "dur": pl.String(),
-            **(schema or {}),
-        }
-        self._columns: dict[str, list[Any]] = {name: [] for name in self._schema}
+        self._schema = {"file": pl.Int64(), "name": pl.Int64(), "thread": pl.Int64(), **(schema or {})}
         self._parts: list[pl.DataFrame] = []
         self._added: Counter[int] = Counter()
+        self._start_part()
+
+    def _start_part(self) -> None:
+        self._columns: dict[str, list[Any]] = {name: [] for name in self._schema}
+        # Names are long and few, so the column holds their numbers.
+        self._names: dict[str, int] = defaultdict(itertools.count().__next__)
+        self._starts: list[bytes] = []
+        self._durations: list[bytes] = []
 
     def add(self, events: list[Event], file: int) -> None:
         if not events:
             return
+        numbers = self._names
         columns: Columns = {
             "file": [file] * len(events),
-            "name": [event.name for event in events],
+            "name": [numbers[event.name] for event in events],
             "thread": [event.tid for event in events],
-            "ts": _texts([event.ts for event in events]),
-            "dur": _texts([event.dur for event in events]),
             **self._details(events),
         }
         for name, values in columns.items():
             self._columns[name] += values
+        self._starts.append(b"\0".join([event.ts for event in events]))
+        self._durations.append(b"\0".join([event.dur for event in events]))
         self._added[file] += len(events)
         if len(self._columns["name"]) >= self._ROWS:
             self._flush()
 
     def _flush(self) -> None:
-        start, duration = _nanoseconds("ts"), _nanoseconds("dur")
         thread = (pl.col("thread").fill_null(0) + _THREADS_PER_FILE // 2) % _THREADS_PER_FILE
-        thread += pl.col("file") * _THREADS_PER_FILE
         self._parts.append(
             pl.LazyFrame(self._columns, self._schema, strict=False)
-            .with_columns(pl.col("name").cast(pl.Categorical), thread, ts=start, dur=duration)
+            .with_columns(
+                name=pl.lit(pl.Series(list(self._names), dtype=pl.Categorical)).gather("name"),
+                thread=thread + pl.col("file") * _THREADS_PER_FILE,
+                ts=_nanoseconds(self._starts),
+                dur=_nanoseconds(self._durations),
+            )
             .filter(pl.col("ts").is_between(0, _MAX_NS), pl.col("dur").is_between(0, _MAX_DURATION_NS))
             .select(pl.exclude("ts", "dur"), start_ns="ts", end_ns=pl.col("ts") + pl.col("dur"))
             .collect(engine="in-memory")
         )
-        self._columns = {name: [] for name in self._schema}
+        self._start_part()
 
     def finish(self) -> pl.DataFrame:
         self._flush()
@@ -148,12 +153,10 @@ class _Table:
 
 
 def records_of(documents: Sequence[Document], is_comm: Callable[[str], bool]) -> Records:
-    def work(events: list[Event]) -> Columns:
-        kinds = {name: (Kind.COMM if is_comm(name) else Kind.COMPUTE).value for name in {e.name for e in events}}
-        kind = [kinds[e.name] for e in events] if events[0].cat in _KERNELS else [Kind.COPY.value] * len(events)
-        return _ids(events, _Work) | {"kind": kind}
-
-    device = _Table(work, _id_schema(_Work) | {"kind": pl.String()})
+    device = _Table(
+        lambda events: _ids(events, _Work) | {"copy": [events[0].cat in _COPIES] * len(events)},
+        _id_schema(_Work) | {"copy": pl.Boolean()},
+    )
     calls = _Table(lambda events: _ids(events, _Call), _id_schema(_Call))
     syncs = _Table(lambda events: _ids(events, _Sync), _id_schema(_Sync))
     marks = _Table()
@@ -179,7 +182,14 @@ def records_of(documents: Sequence[Document], is_comm: Callable[[str], bool]) ->
     for table in tables:
         for file, count in table.rejected().items():
             documents[file].reject(count)
-    return records
+    return dataclasses.replace(records, device=_with_kinds(records.device, is_comm))
+
+
+def _with_kinds(device: pl.DataFrame, is_comm: Callable[[str], bool]) -> pl.DataFrame:
+    comm = pl.col("name").is_in(list(filter(is_comm, device["name"].unique())))
+    kinds = {kind: pl.lit(kind.value, EVENTS["kind"]) for kind in Kind}
+    kind = pl.when("copy").then(kinds[Kind.COPY]).when(comm).then(kinds[Kind.COMM]).otherwise(kinds[Kind.COMPUTE])
+    return device.with_columns(kind=kind).drop("copy")
 
 
 def _by_category(documents: Sequence[Document]) -> Iterator[tuple[int, str, list[Event]]]:
@@ -206,13 +216,11 @@ def _named(events: list[Event], wanted: Callable[[str], object]) -> list[Event]:
     return [event for event in events if event.name in names] if names else []
 
 
-def _texts(values: list[msgspec.Raw]) -> list[str]:
-    return b"\0".join(values).replace(b'"', b"").decode(errors="replace").split("\0")
-
-
-def _nanoseconds(microseconds: str) -> pl.Expr:
-    """Exact, from decimal text; null for what is no number."""
-    return pl.col(microseconds).cast(pl.Decimal(19, 3), strict=False).to_physical().cast(pl.Int64, strict=False)
+def _nanoseconds(microseconds: list[bytes]) -> pl.Expr:
+    """Exact, from runs of decimal texts with a zero byte between them; null for what is no number."""
+    runs = pl.Series([run.replace(b'"', b"").decode(errors="replace") for run in microseconds], dtype=pl.String)
+    texts = pl.lit(runs).str.split("\0").explode()
+    return texts.cast(pl.Decimal(19, 3), strict=False).to_physical().cast(pl.Int64, strict=False)
 
 
 def _ids(events: list[Event], kind: type[_Call]) -> Columns:

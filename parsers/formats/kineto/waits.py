@@ -83,9 +83,8 @@ def _last_done(probes: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
 
 def _current_stream(probes: pl.DataFrame, events: pl.DataFrame, strategy: str = "backward") -> pl.DataFrame:
     """`probes` with the `stream` of their thread's last (or next) launch at `asked_ns`, collectives aside."""
-    launches = (
-        events.filter(~_IS_COMM).drop_nulls("launch_ns").select("thread", "stream", "launch_ns").sort("launch_ns")
-    )
+    launches = events.select("thread", "stream", "launch_ns").filter(events["kind"] != Kind.COMM)
+    launches = launches.drop_nulls("launch_ns").sort("launch_ns")
     return probes.sort("asked_ns").join_asof(
         launches,
         left_on="asked_ns",
@@ -178,7 +177,7 @@ def _unseen_waits(events: pl.DataFrame, records: Records, stalls: pl.DataFrame) 
             _free_stream_waits(events, records),
         )
     )
-    work = events.filter(~_IS_COMM)
+    work = events.select("kind", "stream", "event", "issued_ns").filter(~_IS_COMM)
     asked = _first(_current_stream(waits, events, "forward"), "asked_ns", work, "issued_ns")
     marks = records.marks.select("thread", asked_ns="start_ns")
     needed = _first(_current_stream(marks, events, "forward"), "asked_ns", work, "issued_ns")
@@ -204,7 +203,7 @@ def _waits_for_work(notes: pl.DataFrame) -> pl.DataFrame:
 def _free_stream_waits(events: pl.DataFrame, records: Records) -> pl.DataFrame:
     """The `cudaStreamWaitEvent` calls that make compute wait, and not a collective or its callback."""
     waits = records.calls.filter(_NAME.str.ends_with("StreamWaitEvent")).select("thread", "start_ns")
-    launches = events.drop_nulls("launch_ns").select("thread", "launch_ns", comm=_IS_COMM).sort("launch_ns")
+    launches = events.select("thread", "launch_ns", comm=_IS_COMM).drop_nulls("launch_ns").sort("launch_ns")
     for strategy in ("backward", "forward"):
         waits = (
             waits.join_asof(
@@ -256,10 +255,10 @@ def _name_has(pattern: str, table: pl.DataFrame) -> pl.Expr:
 
 def asynchronous(events: pl.DataFrame, dependencies: pl.DataFrame) -> pl.DataFrame:
     """`event` and `asynchronous` of each collective: whether the work launched next was free to run beside it."""
-    compute = events.filter(pl.col("kind") == Kind.COMPUTE)
+    compute_streams = events["stream"].filter(events["kind"] == Kind.COMPUTE).unique()
     following = (
-        events.filter(~_IS_COMM)
-        .select("file", "issued_ns", next="event", next_start_ns="start_ns")
+        events.select("file", "issued_ns", next="event", next_start_ns="start_ns")
+        .filter(events["kind"] != Kind.COMM)
         .sort("issued_ns", maintain_order=True)
     )
     waiters = dependencies.filter(events["kind"].gather(dependencies["event"]) != Kind.COMM)
@@ -273,6 +272,6 @@ def asynchronous(events: pl.DataFrame, dependencies: pl.DataFrame) -> pl.DataFra
     )
     overlapped = (pl.col("next_start_ns") < pl.col("end_ns")).fill_null(False)
     free = overlapped | (pl.col("waiter") > pl.col("next")).fill_null(False)
-    own_stream = ~pl.col("stream").is_in(compute["stream"].unique().implode())
+    own_stream = ~pl.col("stream").is_in(compute_streams.implode())
     # The last gradient bucket has nothing left to overlap with, yet it is as asynchronous as the others.
     return comm.select("event", asynchronous=own_stream & (free | (free.mean().over("stream", "op") > 0.5)))
