@@ -43,6 +43,8 @@ def straggling_of(run: Run, arrivals: Arrivals) -> Straggling:
         recovery = Recovery(run.trace, [suspect.rank for suspect in suspects])
     except InputError as error:
         return unpriced._replace(notes=(*notes, f"The slowdown is unknown, as {error}."))
+    if not suspects and (recovery.slowdown or 1) >= WORTH_BLAMING:
+        notes += ("No rank is late all along; the slowdown is from times that vary between steps.",)
     priced = [
         msgspec.structs.replace(suspect, slowdown=recovery.slowdown_from([suspect.rank]))
         for suspect in suspects[:_MOST_SUSPECTS_REPLAYED]
@@ -53,6 +55,7 @@ def straggling_of(run: Run, arrivals: Arrivals) -> Straggling:
         passing_slowdown=min(recovery.passing_slowdown, recovery.slowdown or 1.0),
         blame=tuple(_blame(run, arrivals, recovery)),
         free_speedup=recovery.free_speedup,
+        notes=notes,
     )
 
 

@@ -26,8 +26,10 @@ def stuck_groups(run: Run) -> list[StuckGroup]:
     groups = {row["group"]: row for row in run.trace.groups.iter_rows(named=True)}
     troubled = _first_trouble(numbered, run.trace.groups, recorded, knows_ends)
     around = numbered.join(troubled, on="group").filter(pl.col("sequence").is_between(pl.col("at") - 1, "at"))
+    last_calls = numbered.group_by("group", "rank").agg(pl.col("sequence").max())
+    reached = last_calls.partition_by("group", as_dict=True, include_key=False)
     found = [
-        _stuck(groups[group], calls, _reached(numbered, group), recorded)
+        _stuck(groups[group], calls, dict(reached[(group,)].iter_rows()), recorded)
         for (group,), calls in around.sort("launch_ns", "group").partition_by("group", as_dict=True).items()
     ]
     found += _stuck_messages(run, recorded)
@@ -52,10 +54,6 @@ def _first_trouble(numbered: pl.DataFrame, groups: pl.DataFrame, recorded: set[i
         wrong = pl.col("mismatched") | (pl.col("sequence") > pl.col("common")) | (pl.col("callers") < pl.col("present"))
     troubled = calls.filter(wrong).group_by("group").agg(at=pl.col("sequence").min())
     return troubled.sort("group").head(16 * _MOST_GROUPS)
-
-
-def _reached(numbered: pl.DataFrame, group: int) -> dict[int, int]:
-    return dict(numbered.filter(group=group).group_by("rank").agg(pl.col("sequence").max()).iter_rows())
 
 
 def _stuck(group: dict[str, Any], calls: pl.DataFrame, reached: dict[int, int], recorded: set[int]) -> StuckGroup:

@@ -30,7 +30,7 @@ class Run:
         self.trace, self.catalog, self.stats = trace, catalog, step_stats(trace)
         self.facts, self.warnings = trace.facts, list(trace.warnings)
         self._cluster_file = cluster_file and self._adopted(cluster_file)
-        calibration = self._cluster_file and self._cluster_file.calibration_for(self.facts, catalog)
+        calibration = self._cluster_file.calibration_for(self.facts, catalog) if self._cluster_file else None
         self.cluster = cluster_of(self.facts, catalog, calibration)
         if self._cluster_file and self._cluster_file.calibration and not calibration:
             self.warnings.append("The cluster file was calibrated on other hardware, so its curves were not used.")

@@ -71,10 +71,11 @@ def _lateness(calls: pl.DataFrame, shared: pl.DataFrame, steps: int) -> pl.DataF
         .group_by("rank")
         .agg(pl.col("held_s").sum(), pl.col("last_share").mean())
     )
+    by_step = calls.group_by("rank", "step").agg(blocked_s.sum())
+    in_order = by_step.group_by("rank").agg(blocked_s.sum()).sort("blocked_s", "rank")["rank"]
+    median_rank = pl.col("rank") == in_order[len(in_order) // 2]
     spared = (
-        calls.group_by("rank", "step")
-        .agg(blocked_s.sum())
-        .with_columns(spared_s=blocked_s.quantile(0.5, "higher").over("step") - blocked_s)
+        by_step.with_columns(spared_s=blocked_s.filter(median_rank).first().over("step") - blocked_s)
         .group_by("rank")
         .agg(spared_s.sum(), error_s=(spared_s.std() * pl.len().sqrt() / steps).fill_null(0))
     )

@@ -61,7 +61,7 @@ def _network(evidence: Evidence, findings: list[Finding]) -> Iterator[str]:
     if rows and evidence.run.is_benchmark:
         yield from _benchmark(rows)
     if any(row.verdict == Health.TOO_FAST for row in rows):
-        yield "Some calls are quicker than the assumed links allow, so check the hardware facts (gpu, scale_up, node_gbps)."
+        yield "Some calls are quicker than the assumed links allow; check gpu, scale_up and node_gbps."
 
 
 def _benchmark(rows: list[BandwidthRow]) -> Iterator[str]:

@@ -87,3 +87,8 @@ def test_one_rank_needs_neither_numba_nor_scipy(samples):
     trace = min((samples / "profiler" / "synthetic_gpu_8rank").iterdir())
     code = "import sys; from commtrace import api; api.analyze(sys.argv[1]); print({'numba', 'scipy'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code, trace], text=True) == "set()\n"
+
+
+def test_a_modelled_run_on_one_gpu_has_no_communication():
+    diagnosis = api.analyze(paced([1.0] * 3, gpu="h100-sxm", gpus=1, layers=8, hidden=1024, seq=1024, global_batch=8))
+    assert (diagnosis.breakdown.parts.transfer_s, diagnosis.breakdown.groups, diagnosis.overlap) == (0, [], None)

@@ -96,7 +96,7 @@ def test_a_hang_names_the_missing_rank_and_the_last_common_call(finished):
     diagnosis = dumps(["all_gather", None, "all_gather", "all_gather"], finished=finished)
     (group,) = diagnosis.hang
     assert (group.last_common, group.stuck_at, group.waiting, group.missing) == (2, 3, [0, 2, 3], [1])
-    assert ("unless the log was cut short" in diagnosis.verdict[0]) == (finished is None)
+    assert ("Unless the log was cut short" in diagnosis.verdict[0]) == (finished is None)
 
 
 def test_a_hang_names_the_mismatched_rank():

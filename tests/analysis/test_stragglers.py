@@ -76,3 +76,8 @@ def test_the_verdict_comes_first_and_fits_the_terminal(cli, samples):
     text = cli.text("analyze", samples / "profiler" / "synthetic_gpu_8rank")
     assert text.startswith("Rank 5 on node1 arrives last")
     assert max(map(len, text.splitlines())) <= 100
+
+
+def test_two_ranks_that_take_turns_are_not_suspects():
+    trace = lockstep(ranks=2, steps=20, compute_ms=lambda rank, step: 130 if rank == step % 2 else 100)
+    assert suspects(api.analyze(trace)) == []

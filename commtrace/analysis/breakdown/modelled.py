@@ -86,7 +86,7 @@ def _with_exposure(comm: pl.DataFrame, timeline: Timeline, exposed_s: float) -> 
         saved_s = dict.fromkeys(saved_s, 1.0)
     shares = {name: time_s / sum(saved_s.values()) for name, time_s in saved_s.items()}
     rank_steps = len(set(timeline.workload.graph.stream_rank.tolist())) * timeline.workload.steps
-    time_s, share = pl.col("duration_ns") / 1e9, pl.col("group_name").replace_strict(shares, return_dtype=pl.Float64)
+    time_s, share = pl.col("duration_ns") / 1e9, pl.col("group_name").replace_strict(shares, default=0.0)
     comm = comm.with_columns(transfer_s=exposed_s * rank_steps * share * time_s / time_s.sum().over("group_name"))
     return comm.with_columns(waiting_s=None, hidden_s=(time_s - pl.col("transfer_s")).clip(0))
 

@@ -13,7 +13,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     if not (stuck := evidence.stuck):
         return
     certain = evidence.run.comm["finished"].count() > 0
-    opening = "The job hung" if certain else "The job hung, unless the log was cut short"
+    opening = "The job hung" if certain else "The ranks' last calls differ. Unless the log was cut short, the job hung"
     cause, remedy = _cause(stuck)
     lines = [_described(group) for group in stuck[:_MOST_GROUPS]]
     yield Finding(kind="hang", message=f"{opening}: {cause}.", evidence=lines, remedy=remedy)

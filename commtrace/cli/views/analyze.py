@@ -105,6 +105,10 @@ def _show_ranks(diagnosis: Diagnosis, all_rows: bool) -> None:
         places = [each for each in diagnosis.straggler_blame if each.slowdown]
         alone = ", ".join(f"{each.axis} {each.name} {each.slowdown:.2f}" for each in places)
         print_text(f"Straggler slowdown: {diagnosis.straggler_slowdown:.2f}." + f" Each alone: {alone}." * bool(alone))
+    if not suspects:  # A finding has told them otherwise.
+        for note in diagnosis.straggler_notes:
+            if note not in diagnosis.verdict:
+                print_text(note)
 
 
 def _rank_cells(rank: RankFigures, suspect: bool, staged: bool) -> list[str]:
