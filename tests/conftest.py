@@ -32,7 +32,7 @@ class Commtrace:
         result = self.run(*args)
         assert result.exit_code == status, result.output
         assert result.stdout == ""
-        assert len(result.stderr.splitlines()) == 1
+        assert len([line for line in result.stderr.splitlines() if not line.startswith("Compiling")]) == 1
         return result.stderr
 
 

@@ -21,7 +21,7 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
     said = False
 
     def on_start(self, _: object) -> None:
-        if not self.said and sys.stderr.isatty():
+        if not self.said:
             print("Compiling for this machine. This happens once; later runs use the cache.", file=sys.stderr)
         self.said = True
 
