@@ -16,8 +16,10 @@ from commtrace.trace.facts import Origin
 from commtrace.trace.operations import POINT_TO_POINT, Op, Role, bus_factor
 from commtrace.trace.schema import Timing
 
-# A median this many times the expected time is degraded. Healthy clusters differ from the shipped model by up to 2.
-_DEGRADED_FROM: dict[Reference, float] = {"calibrated": 1.4, "stated": 2.0, "default": 2.0}
+# A median this many times the expected time is degraded. A link at half its rate, a common fault, must be over it.
+_DEGRADED_FROM: dict[Reference, float] = {"calibrated": 1.4, "stated": 1.7, "default": 1.7}
+# Calls this close to the expected time prove the link, however slow the others are.
+_SOUND_WITHIN = 1.25
 # Launching a call takes up to this long, by NCCL's version and the host's load, which says nothing of the link.
 _LAUNCH_S = 2e-4
 _TOO_FAST = 0.9
@@ -196,7 +198,7 @@ def _verdict(run: Run, row: dict[str, Any], site: Site) -> tuple[Health, str | N
         return Health.LATENCY_BOUND, None
     if not row["lower_bound"]:
         return Health.DEGRADED, None
-    if row["best_s"] <= limit_s:
+    if row["best_s"] <= _SOUND_WITHIN * cost.time_s:
         return usual, "Where the median is low, the quickest calls show that the link is sound; the others waited."
     return Health.INCONCLUSIVE, None
 

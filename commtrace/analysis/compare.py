@@ -132,7 +132,7 @@ def _notes(a: Breakdown | None, b: Breakdown | None) -> Iterator[str]:
         yield f"The cause is not measurable, as the breakdowns are of different kinds ({a.basis} and {b.basis})."
     elif a.basis == Basis.MODELLED:
         yield "The causes are modelled: each side is fitted to its own step, so they are not evidence."
-    elif a.may_hide_waiting or b.may_hide_waiting:
+    elif a.basis != Basis.TIMERS and (a.may_hide_waiting or b.may_hide_waiting):
         yield "Not every rank was recorded, so a change in transfer time may be one in waiting for the others."
 
 

@@ -1,6 +1,6 @@
 """Which questions an input cannot answer, why, and what to turn on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from commtrace.analysis.blame import outside_the_sample
 from commtrace.analysis.diagnosis import Health, Unanswered
@@ -16,6 +16,12 @@ def not_measurable(evidence: Evidence) -> list[Unanswered]:
     if evidence.run.is_benchmark:
         return list(_bandwidth(evidence))
     return [gap for question in (_step, _overlap, _bandwidth, _stragglers, _transport) for gap in question(evidence)]
+
+
+def further_hints(hints: Iterable[str], gaps: list[Unanswered]) -> list[str]:
+    """The parsers' hints, without a second call for a profiler trace."""
+    asked = any(_PROFILE in gap.remedy for gap in gaps)
+    return [hint for hint in hints if not (asked and "profiler trace" in hint)]
 
 
 def _step(evidence: Evidence) -> Iterator[Unanswered]:
@@ -51,7 +57,7 @@ def _bandwidth(evidence: Evidence) -> Iterator[Unanswered]:
     elif rows or run.facts.gpus == 1:
         return
     elif run.comm["duration_ns"].count():
-        remedy = "Profile with record_shapes=True on PyTorch 2.3 or later, or add --assume gpus=N."
+        remedy = "Add --assume gpus=N." if run.facts.gpus is None else f"{_PROFILE} and record_shapes=True."
         yield Unanswered("bandwidth", "No timed call has both a size and a group size.", remedy)
     else:
         yield Unanswered("bandwidth", "No collective is timed.", f"{_PROFILE}, or run nccl-tests on the same nodes.")

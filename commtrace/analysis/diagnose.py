@@ -6,7 +6,7 @@ from commtrace.analysis.bandwidth import judge_bandwidth, timed_transfers
 from commtrace.analysis.blame import Straggling, straggling_of
 from commtrace.analysis.breakdown import Accounts, accounts_of
 from commtrace.analysis.breakdown.timers import timer_times
-from commtrace.analysis.coverage import not_measurable
+from commtrace.analysis.coverage import further_hints, not_measurable
 from commtrace.analysis.diagnosis import Diagnosis, RankFigures
 from commtrace.analysis.findings import Evidence, findings_of
 from commtrace.analysis.findings.straggler import gpu_hours_per_day
@@ -25,6 +25,7 @@ def diagnose(run: Run) -> Diagnosis:
     findings, found, breakdown = findings_of(evidence), straggling or Straggling([]), accounts.breakdown
     if breakdown and found.free_speedup:  # A replay also sees that the next slowest rank then sets the pace.
         breakdown = msgspec.structs.replace(breakdown, free_speedup=found.free_speedup)
+    gaps = not_measurable(evidence)
     return Diagnosis(
         verdict=verdict_of(evidence, breakdown, findings),
         run=run.facts.known(),
@@ -43,8 +44,8 @@ def diagnose(run: Run) -> Diagnosis:
         straggler_notes=list(found.notes),
         hang=evidence.stuck,
         findings=findings,
-        not_measurable=not_measurable(evidence),
-        hints=list(run.trace.hints),
+        not_measurable=gaps,
+        hints=further_hints(run.trace.hints, gaps),
         warnings=run.warnings,
     )
 

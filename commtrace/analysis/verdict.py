@@ -18,7 +18,7 @@ _AGAINST = {"calibrated": "your calibrated cluster", "stated": "this hardware", 
 
 def verdict_of(evidence: Evidence, breakdown: Breakdown | None, findings: list[Finding]) -> list[str]:
     if evidence.stuck:
-        return [findings[0].message, findings[0].remedy]
+        return [findings[0].message]
     sentences = [*_worst(evidence, findings), *_step(evidence, breakdown), *_network(evidence, findings)]
     if not findings and all(each.row.verdict != Health.TOO_FAST for each in evidence.bandwidth):
         timed = breakdown or evidence.bandwidth or evidence.run.stats.median_s

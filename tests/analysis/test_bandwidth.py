@@ -63,3 +63,11 @@ def test_very_many_sizes_share_rows():
     rows = api.analyze(trace.replace(events=trace.events.with_columns(size_bytes=sizes))).bandwidth.rows
     assert len(rows) < 20
     assert sum(row.calls for row in rows) == 1200
+
+
+@pytest.mark.parametrize(("quickest_ms", "verdict"), [(0.4, "healthy"), (0.9, "inconclusive")])
+def test_only_calls_near_the_expected_time_prove_a_link(quickest_ms, verdict):
+    trace = logged(call_ms=20, gpu="h100-sxm")
+    times_ns = pl.when(pl.int_range(pl.len()) % 4 == 0).then(round(quickest_ms * MS)).otherwise("duration_ns")
+    (row,) = api.analyze(trace.replace(events=trace.events.with_columns(duration_ns=times_ns))).bandwidth.rows
+    assert row.verdict == verdict

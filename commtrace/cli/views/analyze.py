@@ -22,7 +22,8 @@ _BASES = {
 
 
 def show_diagnosis(diagnosis: Diagnosis, all_rows: bool) -> None:
-    print_text(" ".join(diagnosis.verdict))
+    for sentence in diagnosis.verdict:
+        print_text(sentence)
     _show_findings(diagnosis)
     if diagnosis.breakdown:
         _show_breakdown(diagnosis, diagnosis.breakdown, all_rows)
@@ -53,10 +54,12 @@ def _show_findings(diagnosis: Diagnosis) -> None:
         print_heading("Findings")
     step_s = diagnosis.breakdown.step_s if diagnosis.breakdown else diagnosis.steps.median_s
     for number, finding in enumerate(diagnosis.findings, 1):
-        fields = [(f"{number}.", finding.message)]
-        fields += [("   lost", time_and_share(finding.lost_s, step_s))] if finding.lost_s else []
+        cost = f": {time_and_share(finding.lost_s, step_s)}" if finding.lost_s else ""
+        print_text(f"{number}. {finding.kind.replace('_', ' ')}{cost}")
+        told = any(sentence.startswith(finding.message) for sentence in diagnosis.verdict)
+        fields = [] if told else [("   what", finding.message)]
         fields += [("   seen" * (n == 0), line) for n, line in enumerate(finding.evidence)]
-        print_fields([(name.ljust(8), text) for name, text in [*fields, ("   try", finding.remedy)]])
+        print_fields([*fields, ("   try", finding.remedy)])
 
 
 def _show_breakdown(diagnosis: Diagnosis, breakdown: Breakdown, all_rows: bool) -> None:
@@ -65,7 +68,8 @@ def _show_breakdown(diagnosis: Diagnosis, breakdown: Breakdown, all_rows: bool) 
     for name, time_s in breakdown.parts.known().items():
         rows.append((PART_NAMES[name], time_s))
         if name == "transfer" and len(breakdown.groups) > 1:
-            rows += [(f"  {group.group}", group.transfer_s) for group in breakdown.groups[:_CALLS_SHOWN]]
+            groups = sorted(breakdown.groups, key=lambda group: -group.transfer_s)[:_CALLS_SHOWN]
+            rows += [(f"  {group.group}", group.transfer_s) for group in groups]
     cells = [[name, format_seconds(time_s), format_percent(time_s / breakdown.step_s)] for name, time_s in rows]
     print_table(["<part", "time", "share"], [*cells, ["total", format_seconds(breakdown.step_s), ""]])
     if diagnosis.overlap is not None:

@@ -10,7 +10,8 @@ _ROWS_SHOWN = 6
 
 
 def show_comparison(comparison: Comparison) -> None:
-    print_text(" ".join(comparison.verdict))
+    for sentence in comparison.verdict:
+        print_text(sentence)
     print_heading("The runs")
     changes = ", ".join(f"{name} {_pair(_fact, pair)}" for name, pair in comparison.changed_facts.items())
     print_fields([("A", _side(comparison.a)), ("B", _side(comparison.b)), ("facts", changes or "the same")])
