@@ -1,6 +1,6 @@
 """Times the whole `commtrace` process on profiler traces, beside `json.load` of the same files in the same run.
 
-    python benchmarks/profiler_traces.py [FILE...] [--command analyze] [--repeats 200] [--ranks 128]
+    python benchmarks/profiler_traces.py [FILE...] [--command parse] [--repeats 200] [--ranks 1024]
 
 By default the inputs are the synthetic sample, repeated in time for one large file and across ranks for many.
 """
@@ -24,7 +24,7 @@ JSON_LOAD = "import json, sys\nfor path in sys.argv[1:]: json.load(open(path))"
 class Timing(NamedTuple):
     wall_s: float
     cpu_s: float
-    peak_mb: float
+    peak_mb: float  # Of the largest process.
 
 
 def timed(*command: object, runs: int) -> Timing:
@@ -95,9 +95,9 @@ def main() -> None:
     parser.add_argument(
         "files", nargs="*", type=Path, help="uncompressed traces to time in place of the synthetic ones"
     )
-    parser.add_argument("--command", default="parse", choices=["parse", "analyze"])
+    parser.add_argument("--command", default="analyze", choices=["parse", "analyze", "replay"])
     parser.add_argument("--repeats", type=int, default=200, help="copies of the sample in the long trace; 0 skips it")
-    parser.add_argument("--ranks", type=int, default=128, help="files of the wide job, an even number; 0 skips it")
+    parser.add_argument("--ranks", type=int, default=1024, help="files of the wide job, an even number; 0 skips it")
     parser.add_argument("--runs", type=int, default=2, help="the best of this many runs counts")
     options = parser.parse_args()
     if options.files:

@@ -12,6 +12,7 @@ _SYNCHRONISING = (Op.ALL_REDUCE, Op.ALL_GATHER, Op.REDUCE_SCATTER, Op.ALL_TO_ALL
 # Recordings that were started by a timer differ by less than this many calls of one kind at their edges.
 _MAX_SHIFT = 64
 _CALLS_COMPARED = 256
+_CALLS_AT_ONCE = 2**12  # Each takes a row for every shift.
 # Ends that agree this well are as good as equal, and the smaller clock difference decides.
 _JITTER_NS = 20_000
 # The ends of a long collective differ by less than this share of its time.
@@ -101,7 +102,11 @@ def _by_time(comm: pl.DataFrame) -> pl.DataFrame:
     comm = comm.with_columns(era=pl.lit(0, pl.Int64), nth=pl.int_range(pl.len()).over("channel", "rank"))
     ends = comm.select("channel", "rank", "nth", "end_ns", first=pl.col("rank").min().over("channel"))
     reference = ends.filter(pl.col("rank") == pl.col("first")).select("channel", target="nth", reference_ns="end_ns")
-    fits = [_best_shifts(own, reference) for _, own in ends.filter(pl.col("nth") < _CALLS_COMPARED).group_by("rank")]
+    reference = reference.filter(pl.col("target") < _CALLS_COMPARED + _MAX_SHIFT)
+    some_ranks = (pl.col("rank").rank("min") // _CALLS_AT_ONCE).alias("batch")
+    fits = [
+        _best_shifts(own, reference) for _, own in ends.filter(pl.col("nth") < _CALLS_COMPARED).group_by(some_ranks)
+    ]
     if not fits:
         return comm
     shifted = comm.join(pl.concat(fits), on=["channel", "rank"], how="left", maintain_order="left")
@@ -109,7 +114,7 @@ def _by_time(comm: pl.DataFrame) -> pl.DataFrame:
 
 
 def _best_shifts(own: pl.DataFrame, reference: pl.DataFrame) -> pl.DataFrame:
-    """Per channel. The one with the most calls fixes the clock, which then decides for the others."""
+    """Per rank and channel. The one with the most calls fixes the clock, which then decides for the others."""
     lead = pl.col("reference_ns") - pl.col("end_ns")
     fits = (
         own.join(pl.DataFrame({"shift": range(-_MAX_SHIFT, _MAX_SHIFT + 1)}), how="cross")
@@ -117,12 +122,14 @@ def _best_shifts(own: pl.DataFrame, reference: pl.DataFrame) -> pl.DataFrame:
         .join(reference, on=["channel", "target"])
         .group_by("channel", "rank", "first", "shift")
         .agg(pairs=pl.len(), lead_ns=lead.median(), spread_ns=(lead - lead.median()).abs().median())
-        .filter(2 * pl.col("pairs") > pl.col("pairs").max().over("channel"))
-        .filter(pl.col("spread_ns") <= 2 * pl.col("spread_ns").min().over("channel") + _JITTER_NS)
+        .filter(2 * pl.col("pairs") > pl.col("pairs").max().over("channel", "rank"))
+        .filter(pl.col("spread_ns") <= 2 * pl.col("spread_ns").min().over("channel", "rank") + _JITTER_NS)
     )
     main = pl.col("channel") == pl.col("channel").sort_by("pairs", "channel").last()
-    clock_ns = pl.col("lead_ns").filter(main).sort_by(pl.col("lead_ns").filter(main).abs()).first().over("first")
-    best = fits.sort((pl.col("lead_ns") - clock_ns).abs(), "shift").unique("channel", keep="first")
+    clock_ns = (
+        pl.col("lead_ns").filter(main).sort_by(pl.col("lead_ns").filter(main).abs()).first().over("rank", "first")
+    )
+    best = fits.sort((pl.col("lead_ns") - clock_ns).abs(), "shift").unique(["channel", "rank"], keep="first")
     return best.select("channel", "rank", "shift")
 
 
@@ -131,24 +138,41 @@ def clock_offsets(calls: pl.DataFrame, one_host: bool) -> pl.DataFrame:
     anchors = calls.filter(
         "countable", pl.col("op").is_in(_SYNCHRONISING + POINT_TO_POINT), pl.len().over("call") > 1
     ).select("rank", "call", "start_ns", "end_ns", strong=pl.col("op").is_in(_SYNCHRONISING))
-    offsets = pl.DataFrame(schema={"rank": pl.Int32, "offset_ns": pl.Int64})
     if one_host and anchors.filter("strong").filter(_missed_each_other()).is_empty():
-        return offsets
-    while not anchors.is_empty():
+        return pl.DataFrame(schema={"rank": pl.Int32, "offset_ns": pl.Int64})
+    anchors = anchors.join(_islands(anchors), on="rank")
+    offsets = anchors.select(rank=pl.col("island").unique()).with_columns(offset_ns=pl.lit(0, pl.Int64))
+    strong, any_strong = pl.col("strong"), pl.col("strong").any().over("island")
+    while not (loose := anchors.join(offsets, on="rank", how="anti")).is_empty():
         placed = anchors.join(offsets, on="rank")
         ends = placed.group_by("call").agg(true_ns=_median(pl.col("end_ns") + pl.col("offset_ns")))
-        loose = anchors.join(offsets, on="rank", how="anti")
-        linked = loose.join(ends, on="call")
-        # Ends of sends and receives agree less well, so they serve only to reach another pipeline stage.
-        if linked["strong"].any():
-            linked = linked.filter("strong")
+        # Ends of sends and receives agree less well, so they serve only to reach one rank of another pipeline stage.
+        lowest = pl.col("rank") == pl.col("rank").min().over("island")
+        linked = (
+            loose.with_columns(strong_left=any_strong)
+            .join(ends, on="call")
+            .filter(pl.when(any_strong).then(strong).otherwise(lowest | ~pl.col("strong_left")))
+        )
         found = linked.group_by("rank").agg(offset_ns=_median(pl.col("true_ns") - pl.col("end_ns")))
-        if found.is_empty():
-            anchors, found = loose, loose.select(pl.col("rank").min(), offset_ns=pl.lit(0, pl.Int64)).drop_nulls()
-        elif not linked["strong"].any():
-            found = found.sort("rank").head(1) if loose["strong"].any() else found
         offsets = pl.concat([offsets, found])
     return offsets
+
+
+def _islands(calls: pl.DataFrame) -> pl.DataFrame:
+    """Each `rank` and its `island`, which is the lowest rank that any chain of calls links it to."""
+    lower: dict[int, int] = {}
+
+    def lowest(rank: int) -> int:
+        while lower.setdefault(rank, rank) != rank:
+            lower[rank] = lower[lower[rank]]
+            rank = lower[rank]
+        return rank
+
+    for link in calls.select("rank", first=pl.col("rank").min().over("call")).unique().iter_rows():
+        low, high = sorted(map(lowest, link))
+        lower[high] = low
+    rows = [(rank, lowest(rank)) for rank in lower]
+    return pl.DataFrame(rows, schema={"rank": pl.Int32, "island": pl.Int32}, orient="row")
 
 
 def _median(values: pl.Expr) -> pl.Expr:

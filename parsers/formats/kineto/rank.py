@@ -45,7 +45,7 @@ def read_ranks(sources: Sequence[Source], options: ReadOptions) -> list[Trace]:
     documents = [Document(source) for source in sources]
     records = records_of(documents, comm_kernel_test(options.comm_kernels))
     headers = [document.header() for document in documents]
-    tables = {}
+    tables: dict[int, Trace] = {}
     for work in _works(records, headers, sources):
         tables |= _by_file(work, records.marks, headers)
     devices, hip = _devices(records), _calling_hip(records)

@@ -34,6 +34,14 @@ def test_clocks_are_aligned_by_the_ends_of_collectives(tmp_path, hosts):
     assert (row.calls, row.mean_s, row.lower_bound) == (6, pytest.approx(100e-6), False)
 
 
+def test_ranks_that_no_call_links_keep_a_clock_of_their_own(tmp_path):
+    ranks = [Rank(rank, world_size=4, skew=skew) for rank, skew in enumerate([0, 900, 5000, 7000])]
+    for number, rank in enumerate(ranks):
+        pair = {"Process Group Name": str(number // 2), "Process Group Ranks": str([number & 2, number | 1])}
+        rank.collective(0, 10, 50, **pair, **{"Group size": 2})
+    assert ends_by_call(load(tmp_path, *ranks)) == [[50, 50], [5050, 5050]]
+
+
 def test_recordings_without_steps_that_begin_at_different_calls_are_matched_by_rhythm(tmp_path):
     trace = load(tmp_path, reducing(0, ENDS[:-1]), reducing(1, ENDS[1:], skew=1500))
     assert ends_by_call(trace) == [[end, end] for end in ENDS[1:-1]]
