@@ -38,7 +38,9 @@ def _step(evidence: Evidence, breakdown: Breakdown | None) -> Iterator[str]:
         if median_s := evidence.run.stats.median_s:
             yield f"A step takes {format_seconds(median_s)}; where it goes is not measurable from this log."
         return
-    subject = "The recording" if breakdown.whole_recording else "A step"
+    stats = evidence.run.stats
+    with_stalls = stats.stall_s and breakdown.step_s > (stats.median_s or 0) + stats.stall_s / 2
+    subject = "The recording" if breakdown.whole_recording else "The mean step" if with_stalls else "A step"
     parts = sorted(breakdown.parts.known().items(), key=lambda part: (part[0] == "unknown", -part[1]))
     shares = [
         f"{format_percent(time_s / breakdown.step_s)} {PART_NAMES[name].partition(' (')[0]}"
