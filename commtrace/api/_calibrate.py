@@ -9,7 +9,7 @@ from commtrace.runtime.units import format_percent
 
 
 def calibrate(
-    inputs: Inputs, output: str | Path | None = None, *, assume: Assume = (), catalog: CatalogSource = None
+    inputs: Inputs, *, assume: Assume = (), catalog: CatalogSource = None, output: str | Path | None = None
 ) -> Fit:
     """Fits the collective model to nccl-tests output or to timed traces of every rank.
 

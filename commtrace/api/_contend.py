@@ -2,26 +2,27 @@ from pathlib import Path
 
 from commtrace.api._hardware import CatalogSource, hardware
 from commtrace.api._load import load
-from commtrace.replay.contention.jobs_file import blaming, read_jobs_file
+from commtrace.replay.contention.jobs_file import read_jobs_file
 from commtrace.replay.contention.outcome import Contention
 from commtrace.replay.contention.study import check_length, study
 from commtrace.replay.contention.tenant import check_placement, shared_cluster, tenant_of
 from commtrace.replay.schedulers import DEFAULT, Options, policies_for
+from commtrace.runtime.errors import blaming
 from commtrace.trace.model import Trace
 
 
 def contend(
     jobs: str | Path,
-    scheduler: str = DEFAULT,
     *,
+    scheduler: str = DEFAULT,
     chunk_bytes: int | None = None,
     ordering: str | None = None,
     admission: str | None = None,
     weighting: str | None = None,
     compression: bool = False,
     unfold: bool = False,
-    output: str | Path | None = None,
     catalog: CatalogSource = None,
+    output: str | Path | None = None,
 ) -> Contention:
     """What happens when the jobs of a jobs file share a cluster, under one scheduler or under `all`.
 

@@ -30,14 +30,14 @@ class Exported(msgspec.Struct, frozen=True):
 
 def export(
     inputs: Inputs,
-    to: ExportFormat,
-    output: str | Path,
     what_if: Mapping[str, object] | None = None,
     *,
+    to: ExportFormat,
     replayed: bool = False,
     assume: Assume = (),
     cluster: str | Path | None = None,
     catalog: CatalogSource = None,
+    output: str | Path,
 ) -> Exported:
     """Writes the run for another tool: as recorded, or as replayed if `replayed`, `what_if` or `cluster` is given.
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import polars as pl
 
+from commtrace.api._hardware import CatalogSource
 from commtrace.api._load import Assume, Inputs, load
 from commtrace.trace.calls import Collective, collectives
 from commtrace.trace.model import Trace
@@ -58,9 +59,11 @@ class Parsed:
         return dict(msgspec.to_builtins(document))
 
 
-def parse(inputs: Inputs, *, assume: Assume = (), output: str | Path | None = None) -> Parsed:
+def parse(
+    inputs: Inputs, *, assume: Assume = (), catalog: CatalogSource = None, output: str | Path | None = None
+) -> Parsed:
     """Which collectives ran, by group, operation and size. `output` is a folder in which to save the Trace."""
-    trace = load(inputs, assume=assume)
+    trace = load(inputs, assume=assume, catalog=catalog)
     if output:
         save_trace(trace, Path(output))
     stats = step_stats(trace)

@@ -13,14 +13,14 @@ from commtrace.planning.runner import Subject
 
 def plan(
     inputs: Inputs,
-    file: str | Path | None = None,
     *,
+    file: str | Path | None = None,
     history: str | Path | None = None,
     save_space: str | Path | None = None,
-    output: str | Path | None = None,
     assume: Assume = (),
     cluster: str | Path | None = None,
     catalog: CatalogSource = None,
+    output: str | Path | None = None,
     dask: str | None = None,
     **options: Any,
 ) -> Answer:

@@ -20,15 +20,15 @@ def replay(
     inputs: Inputs,
     what_if: Mapping[str, object] | None = None,
     *,
-    assume: Assume = (),
-    cluster: str | Path | None = None,
-    catalog: CatalogSource = None,
     scheduler: str = DEFAULT,
     chunk_bytes: int | None = None,
     ordering: str | None = None,
     admission: str | None = None,
     weighting: str | None = None,
     compression: bool = False,
+    assume: Assume = (),
+    cluster: str | Path | None = None,
+    catalog: CatalogSource = None,
 ) -> ScheduledPrediction:
     """How long a step would take with the facts of `what_if`, and at what cost. `cluster` is a cluster file.
 

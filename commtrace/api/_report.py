@@ -20,11 +20,11 @@ def report(
     inputs: Inputs,
     what_if: Mapping[str, object] | None = None,
     *,
-    output: str | Path | None = None,
     anonymize: bool = False,
     assume: Assume = (),
     cluster: str | Path | None = None,
     catalog: CatalogSource = None,
+    output: str | Path | None = None,
 ) -> Report:
     """The diagnosis, the what-ifs and the costs of a run. `output` is an HTML file in which to draw them.
 

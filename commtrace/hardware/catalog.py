@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from commtrace.runtime.errors import InputError, UsageError, unknown_name
+from commtrace.runtime.errors import InputError, UsageError, check_version, unknown_name
 from commtrace.runtime.files import read_toml
 from commtrace.trace.facts import Count, Positive, ScaleUp
 
@@ -137,8 +137,7 @@ def load_catalog(own: Path | None = None) -> Catalog:
 def _laid_over(catalog: Catalog, *paths: Path) -> Catalog:
     for path in paths:
         document = read_toml(path)
-        if document.pop("version", FORMAT_VERSION) != FORMAT_VERSION:
-            raise InputError(f"{path}: this release reads catalog version {FORMAT_VERSION} only; upgrade commtrace")
+        check_version(document.pop("version", FORMAT_VERSION), FORMAT_VERSION, "catalogs", path)
         for section in sorted(document, key=lambda name: name == "prices"):  # Prices may name the file's own GPUs.
             if section not in _SECTIONS or not isinstance(document[section], dict):
                 raise InputError(f"{path}: {unknown_name('section', section, _SECTIONS)}")

@@ -7,7 +7,7 @@ import tomli_w
 
 from commtrace.hardware.catalog import Catalog
 from commtrace.hardware.cluster import Calibration, cluster_of
-from commtrace.runtime.errors import InputError, UsageError, unknown_name
+from commtrace.runtime.errors import InputError, UsageError, check_version, unknown_name
 from commtrace.runtime.files import read_toml, write_text
 from commtrace.trace.facts import HARDWARE_FACTS, Facts
 from commtrace.trace.vocabulary import facts_from
@@ -30,8 +30,7 @@ class ClusterFile(msgspec.Struct, frozen=True):
 
 def read_cluster_file(path: Path) -> ClusterFile:
     document = read_toml(path)
-    if document.pop("version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise InputError(f"{path}: this release reads cluster files of version {FORMAT_VERSION}; upgrade commtrace")
+    check_version(document.pop("version", FORMAT_VERSION), FORMAT_VERSION, "cluster files", path)
     try:
         calibration = msgspec.convert(document.pop("calibration", None), Calibration | None)
         facts = facts_from(document)

@@ -19,7 +19,7 @@ from commtrace.hardware.catalog import Catalog
 from commtrace.planning.candidate import Candidate, Key, key_of
 from commtrace.planning.choices import dimension_name, value_of
 from commtrace.planning.trial import Trial
-from commtrace.runtime.errors import InputError, UsageError
+from commtrace.runtime.errors import InputError, UsageError, check_version
 from commtrace.runtime.files import read_csv, read_text, write_text
 from commtrace.trace.model import Trace
 
@@ -45,8 +45,7 @@ def read_history(path: Path, catalog: Catalog, inputs: str | None = None) -> dic
         return {}
     if not (header := _HEADER.match(text)):
         raise InputError(f"{path}: not a history of commtrace plan, so it is left alone; choose another --history")
-    if int(header[1]) != FORMAT_VERSION:
-        raise InputError(f"{path}: this release reads histories of version {FORMAT_VERSION}; upgrade commtrace")
+    check_version(int(header[1]), FORMAT_VERSION, "histories", path)
     if inputs and header[2] != inputs:
         raise InputError(
             f"{path}: this history is of another trace, catalog, cluster or release; "

@@ -9,7 +9,7 @@ import msgspec
 from commtrace.hardware.catalog import Catalog
 from commtrace.planning.candidate import Across
 from commtrace.planning.choices import dimension_name, is_auto, values_of
-from commtrace.runtime.errors import InputError, UsageError, unknown_name
+from commtrace.runtime.errors import UsageError, blaming, check_version, unknown_name
 from commtrace.runtime.files import read_toml
 from commtrace.runtime.units import parse_count, parse_duration_s, parse_fraction
 
@@ -95,16 +95,13 @@ def question_of(options: Mapping[str, Any], file: Path | None, catalog: Catalog)
 
 def _read_file(path: Path, catalog: Catalog) -> dict[str, Any]:
     document = read_toml(path)
-    if document.pop("version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise InputError(f"{path}: this release reads plan files of version {FORMAT_VERSION}; upgrade commtrace")
-    try:
+    check_version(document.pop("version", FORMAT_VERSION), FORMAT_VERSION, "plan files", path)
+    with blaming(path):
         options = _typed(document)
         for spelling, choice in options.get("space", {}).items():  # Read here too, so that an error names the file.
             name = dimension_name(spelling)
             if not is_auto(choice):
                 values_of(name, choice, catalog)
-    except UsageError as error:
-        raise InputError(f"{path}: {error}") from error
     return options | ({"shortlist": str(path.parent / options["shortlist"])} if "shortlist" in options else {})
 
 

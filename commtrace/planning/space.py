@@ -12,7 +12,7 @@ from commtrace.planning.candidate import LAYOUT, SCHEDULER, Candidate, fleet_of,
 from commtrace.planning.choices import AUTO, dimension_name, is_auto, value_of, values_of
 from commtrace.planning.question import Question
 from commtrace.planning.recorded import Recorded
-from commtrace.runtime.errors import InputError, UsageError
+from commtrace.runtime.errors import InputError, UsageError, blaming
 from commtrace.runtime.files import read_csv
 from commtrace.trace.vocabulary import fact_value
 
@@ -104,10 +104,8 @@ def read_shortlist(path: Path, recorded: Recorded) -> list[Candidate]:
     """One candidate per row. An empty cell keeps the recorded value."""
     candidates = []
     for line, row in read_csv(path):
-        try:
+        with blaming(f"{path}, line {line}"):
             candidates.append(_row_candidate(row, recorded))
-        except UsageError as error:
-            raise InputError(f"{path}, line {line}: {error}") from error
     if not candidates:
         raise InputError(f"{path}: there is no row under the header; add one for each plan")
     return candidates

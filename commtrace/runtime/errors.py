@@ -1,7 +1,8 @@
 """The errors that a user can cause. Each message is one line that names the cause and the fix."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class CommtraceError(Exception):
@@ -18,6 +19,23 @@ class UsageError(CommtraceError):
     """The call is wrong: an unknown name, or a value out of range."""
 
     exit_status = 2
+
+
+@contextlib.contextmanager
+def blaming(where: object) -> Iterator[None]:
+    """Puts `where` in front of any error. What a file says wrongly is bad input, whatever it would be as a flag."""
+    try:
+        yield
+    except CommtraceError as error:
+        raise InputError(f"{where}: {error}") from error
+
+
+def check_version(found: object, known: int, what: str, where: object) -> None:
+    """`what` is the kind of file, in the plural."""
+    if found != known:
+        raise InputError(
+            f"{where}: this release reads {what} of version {known}, not {found!r}; correct that, or upgrade commtrace"
+        )
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> str:

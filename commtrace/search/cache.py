@@ -17,7 +17,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from commtrace.runtime.errors import InputError, UsageError
+from commtrace.runtime.errors import InputError, UsageError, check_version
 from commtrace.runtime.files import decode_text, write_text
 from commtrace.search.space import Dimension, Point, Space
 
@@ -86,8 +86,7 @@ def write_cache(
 def read_cache(path: Path) -> Cache:
     raw = _read_json(path)
     version = raw.get(_VERSION_KEY) if isinstance(raw, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(f"{path}: saved in cache format {version}, newer than this release; upgrade commtrace")
+    check_version(version or FORMAT_VERSION, FORMAT_VERSION, "saved spaces", path)
     try:
         document = msgspec.convert(raw, _Document)
         space = _space(document)

@@ -5,7 +5,7 @@ import re
 from commtrace.parsers.contract import FileFormat, ReadOptions
 from commtrace.parsers.merge import concatenate
 from commtrace.parsers.sources import HEAD_BYTES, Source
-from commtrace.runtime.errors import InputError, UsageError
+from commtrace.runtime.errors import blaming, check_version
 from commtrace.runtime.files import decode_text, parse_toml
 from commtrace.trace.facts import FACT_NAMES, Facts
 from commtrace.trace.model import Input, Trace
@@ -19,12 +19,9 @@ _ASSIGNMENT = re.compile(r"\s*\"?([\w-]+)\"?\s*=")
 
 def described_facts(text: str, name: str) -> Facts:
     document = parse_toml(text, name)
-    if document.pop("version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise InputError(f"{name}: this release reads run descriptions of version {FORMAT_VERSION}; upgrade commtrace")
-    try:
+    check_version(document.pop("version", FORMAT_VERSION), FORMAT_VERSION, "run descriptions", name)
+    with blaming(name):
         return facts_from(document)
-    except UsageError as error:
-        raise InputError(f"{name}: {error}") from error
 
 
 def _detect(source: Source) -> bool:

@@ -1,7 +1,6 @@
 """Jobs files: a `[cluster]` table, and a `[[job]]` table for each job."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +9,7 @@ from msgspec import Meta
 
 from commtrace.hardware.cluster_file import ClusterFile, read_cluster_file
 from commtrace.replay.contention.placement import PLACEMENTS
-from commtrace.runtime.errors import CommtraceError, InputError, unknown_name
+from commtrace.runtime.errors import InputError, blaming, check_version, unknown_name
 from commtrace.runtime.files import read_toml
 from commtrace.runtime.units import parse_duration_s
 from commtrace.trace.facts import HARDWARE_FACTS, Facts
@@ -69,20 +68,10 @@ class JobsFile(msgspec.Struct, frozen=True, kw_only=True):
     seed: int = 0
 
 
-@contextlib.contextmanager
-def blaming(where: object) -> Iterator[None]:
-    """Puts `where` in front of any error. What a file says wrongly is bad input, whatever it would be as a flag."""
-    try:
-        yield
-    except CommtraceError as error:
-        raise InputError(f"{where}: {error}") from error
-
-
 def read_jobs_file(path: Path) -> JobsFile:
     document = read_toml(path)
+    check_version(document.get("version", FORMAT_VERSION), FORMAT_VERSION, "jobs files", path)
     with blaming(path):
-        if document.get("version", FORMAT_VERSION) != FORMAT_VERSION:
-            raise InputError(f"this release reads jobs files of version {FORMAT_VERSION}; upgrade commtrace")
         top = _checked(document, _TOP, required=("cluster", "job"))
         with blaming("[cluster]"):
             nodes, cluster = _cluster(top["cluster"], path.parent)

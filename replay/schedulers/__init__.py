@@ -25,7 +25,6 @@ __all__ = [
     "WEIGHTINGS",
     "Options",
     "alike_alone",
-    "chunks",
     "engine_for",
     "policies_for",
 ]
@@ -49,11 +48,6 @@ def policies_for(name: str, options: Options = _NO_OPTIONS) -> dict[str, "Policy
     if name != ALL:
         return {name: options.applied(name, _policy(name))}
     return {each: options.belonging_to(_policy(each)).applied(each, _policy(each)) for each in SCHEDULER_NAMES}
-
-
-def chunks(name: str) -> bool:
-    """Whether the scheduler splits transfers without being asked to."""
-    return _policy(name).chunk_bytes is not None
 
 
 def engine_for(name: str, chunk_bytes: int | None = None, **options: Any) -> Callable[["Workload"], "Timeline"]:

@@ -131,7 +131,7 @@ def main():
     hang.mkdir(parents=True, exist_ok=True)
     for rank in RANKS:
         (hang / f"nccl_trace_rank_{rank}.json").write_text(hung_dump(rank) + "\n")
-    api.export(SAMPLES / "nccl/synthetic_nccl_debug.log", "chakra", SAMPLES / "chakra/synthetic_8rank")
+    api.export(SAMPLES / "nccl/synthetic_nccl_debug.log", to="chakra", output=SAMPLES / "chakra/synthetic_8rank")
 
 
 if __name__ == "__main__":

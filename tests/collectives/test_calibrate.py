@@ -83,7 +83,7 @@ def test_a_replay_follows_the_file(cli, write, tmp_path):
 
 @pytest.mark.parametrize("calls_at_once", [1, 2])
 def test_waiting_and_sharing_are_taken_out_of_traced_times(tmp_path, calls_at_once):
-    api.calibrate(gloo_trace(calls_at_once=calls_at_once), tmp_path / "ours.toml")
+    api.calibrate(gloo_trace(calls_at_once=calls_at_once), output=tmp_path / "ours.toml")
     (result,) = api.collective("all_reduce", GIB, {"gpus": 2}, cluster=tmp_path / "ours.toml").results
     assert result.algbw_bytes_per_s == pytest.approx(1e7, rel=0.02)
 
@@ -93,7 +93,7 @@ def test_waiting_and_sharing_are_taken_out_of_traced_times(tmp_path, calls_at_on
 )
 def test_times_that_are_not_the_transfers_are_refused(tmp_path, changes, words):
     with pytest.raises(api.InputError, match=words):
-        api.calibrate(gloo_trace(**changes), tmp_path / "ours.toml")
+        api.calibrate(gloo_trace(**changes), output=tmp_path / "ours.toml")
     assert not (tmp_path / "ours.toml").exists()
 
 

@@ -71,7 +71,7 @@ def runs_to_the_end(folder):
     ],
 )
 def test_chakra_of_a_recording_reads_back_the_same_and_can_run(samples, tmp_path, name):
-    api.export(samples / name, "chakra", tmp_path / "out")
+    api.export(samples / name, to="chakra", output=tmp_path / "out")
 
     def figures(path):
         rows = api.parse(path).rows
@@ -84,7 +84,7 @@ def test_chakra_of_a_recording_reads_back_the_same_and_can_run(samples, tmp_path
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_chakra_of_a_replay_unfolds_every_rank_and_collective(described, tmp_path, layout):
     path = described(**layout)
-    assert api.export(path, "chakra", tmp_path / "out", replayed=True).files == 8 + 1
+    assert api.export(path, to="chakra", output=tmp_path / "out", replayed=True).files == 8 + 1
     assert shapes(tmp_path / "out") == shapes(path)
     assert runs_to_the_end(tmp_path / "out")
 
@@ -93,7 +93,7 @@ def test_a_replay_of_a_summary_keeps_the_sizes_of_its_calls(tmp_path):
     events = pl.DataFrame({"op": "all_gather", "size_bytes": [512, 65536], "calls": [30, 70], "duration_ns": 10**5})
     facts = Facts().learn(Origin.ASSUMED, gpus=2, gpu="h100-sxm", step_s=1.0, steps=10)
     trace = Trace.of(facts, events=events.with_columns(rank=0, timing=pl.lit("mean")))
-    api.export(trace, "chakra", tmp_path / "out", replayed=True)
+    api.export(trace, to="chakra", output=tmp_path / "out", replayed=True)
     assert [(row.size_bytes, row.calls) for row in api.parse(tmp_path / "out").rows] == [(512, 3), (65536, 7)]
 
 
@@ -101,7 +101,7 @@ def test_chakra_gives_a_gather_its_share_and_copies_unrecorded_ranks(tmp_path):
     events = pl.DataFrame({"rank": [0], "op": "all_gather", "group": 0, "size_bytes": 4000, "duration_ns": 9000})
     groups = pl.DataFrame({"group": [0], "name": "tp", "size": 2, "ranks": [[0, 1]]})
     trace = Trace.of(Facts().learn(Origin.MEASURED, gpus=4), events=events, groups=groups)
-    assert "3 of 4 ranks were not recorded" in api.export(trace, "chakra", tmp_path / "out").warnings[0]
+    assert "3 of 4 ranks were not recorded" in api.export(trace, to="chakra", output=tmp_path / "out").warnings[0]
     (node,) = nodes_in((tmp_path / "out/rank.3.et").read_bytes())
     assert node.items() >= {"type": 7, "comm_type": 2, "comm_size": 2000, "is_cpu_op": 0, "duration_us": 9}.items()
     assert json.loads((tmp_path / "out/comm_groups.json").read_text())[node["pg_name"]] == [2, 3]
@@ -138,7 +138,7 @@ def test_perfetto_of_a_what_if_spans_the_predicted_step(cli, described, tmp_path
 def test_perfetto_keeps_overlapping_slices_on_tracks_of_their_own(tmp_path):
     start_ns = [1_750_000_000 * 10**9 + offset for offset in (0, 1500, 3000)]
     events = pl.DataFrame({"rank": 0, "op": "send", "name": 'a"\n', "start_ns": start_ns, "duration_ns": 2000})
-    api.export(Trace.of(events=events), "perfetto", tmp_path / "out.json")
+    api.export(Trace.of(events=events), to="perfetto", output=tmp_path / "out.json")
     slices = slices_in((tmp_path / "out.json").read_text())
     assert [(one["name"], one["ts"], one["dur"], one["tid"]) for one in slices] == [
         ('a"\n', 0, 2, 1),
@@ -155,7 +155,9 @@ def test_perfetto_says_when_it_has_no_times(cli, samples, tmp_path):
 
 def test_csv_holds_no_formula(tmp_path):
     names = ["=1+1", "+1", "-1", "@SUM(A1)", " \t=1", "a;=1", 'gemm<1, "x-y">']
-    api.export(Trace.of(events=pl.DataFrame({"name": names, "duration_ns": 1500})), "csv", tmp_path / "out.csv")
+    api.export(
+        Trace.of(events=pl.DataFrame({"name": names, "duration_ns": 1500})), to="csv", output=tmp_path / "out.csv"
+    )
     with (tmp_path / "out.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))
     assert [row["name"] for row in rows] == ["'=1+1", "'+1", "'-1", "'@SUM(A1)", "' \t=1", "a;'=1", names[-1]]

@@ -29,8 +29,8 @@ def jobs_file(write):
     return jobs_file
 
 
-def outcome(path, *args, **options):
-    return api.contend(path, *args, **options).outcomes[0]
+def outcome(path, scheduler="fair", **options):
+    return api.contend(path, scheduler=scheduler, **options).outcomes[0]
 
 
 def replayed(path, **what_if):
@@ -109,7 +109,7 @@ RANDOM_JOBS = [
 
 def test_a_seed_repeats_exactly_and_another_places_differently(jobs_file):
     def run(seed):
-        return api.contend(jobs_file(*RANDOM_JOBS, cluster=f"seed = {seed}\n{CLUSTER}"), "sincronia")
+        return api.contend(jobs_file(*RANDOM_JOBS, cluster=f"seed = {seed}\n{CLUSTER}"), scheduler="sincronia")
 
     assert run(1) == run(1)
     assert [job.nodes for job in run(1).outcomes[0].jobs] != [job.nodes for job in run(2).outcomes[0].jobs]
@@ -119,7 +119,7 @@ def test_a_seed_repeats_exactly_and_another_places_differently(jobs_file):
 def test_folded_and_unfolded_give_the_same_result(jobs_file, options):
     path = jobs_file(*RANDOM_JOBS, cluster=CLUSTER.replace("nodes = 8", "nodes = 10").replace("rack = 4", "rack = 2"))
     folded, unfolded = (
-        api.contend(path, "sincronia" if options else "all", unfold=u, **options) for u in (False, True)
+        api.contend(path, scheduler="sincronia" if options else "all", unfold=u, **options) for u in (False, True)
     )
     for one, other in zip(folded.outcomes, unfolded.outcomes, strict=True):
         assert other.transfer_events > 1.5 * one.transfer_events

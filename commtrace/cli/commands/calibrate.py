@@ -25,7 +25,7 @@ def calibrate(trace: "Trace", output: Path | None, catalog: Catalog, as_json: bo
     """
     from commtrace.cli.views.calibrate import show_fit
 
-    fit = api.calibrate(trace, output, catalog=catalog)
+    fit = api.calibrate(trace, catalog=catalog, output=output)
     if as_json:
         print_json(fit)
     else:

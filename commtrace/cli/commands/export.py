@@ -36,7 +36,7 @@ def export(
 
     Example: commtrace export run.log --gpus 128 --to perfetto -o step.json
     """
-    done = api.export(trace, to, output, what_if, replayed=replayed, cluster=cluster, catalog=catalog)
+    done = api.export(trace, what_if, to=to, replayed=replayed, cluster=cluster, catalog=catalog, output=output)
     if as_json:
         print_json(done)
     elif output.is_file() or output.is_dir():  # Otherwise the export itself may be on standard output.
