@@ -56,6 +56,6 @@ def step_stats(trace: Trace) -> StepStats:
         mean_s=(duration * steps).sum() / steps.sum(),
         min_s=duration.min(),
         max_s=duration.max(),
-        std_s=duration.std(),
+        std_s=duration.std().round(9),
     )
     return StepStats(count, **figures.row(0, named=True))
