@@ -9,11 +9,16 @@ import polars as pl
 
 from commtrace.trace.model import Trace
 
-# /home/ann/runs/, ~/runs/ or C:\runs\, up to the file's own name.
-_FOLDERS = re.compile(r"(?<![\w/.])(?:(?:~|\.{1,2})?/(?:[^\s/,;]+/)+|[A-Za-z]:\\(?:[^\s\\]+\\)+)(?=[^\s/])")
 _SUFFIXES = (".log", ".out", ".txt", ".json", ".gz", ".zst", ".csv", ".toml", ".et", ".parquet")
+# /data/runs/, ~/runs/ or C:\runs\ before any name, and runs/old/ before a file's; never the slash in GB/s or a/b.
+_FOLDERS = re.compile(
+    r"(?<![\w/.])(?:(?:~|\.{1,2})?/(?:[^\s/,;]+/)+|[A-Za-z]:\\(?:[^\s\\]+\\)+)(?=[^\s/])"
+    rf"|(?<![\w/.-])(?:[\w.-]+/)+(?=[\w.-]+(?:{'|'.join(map(re.escape, _SUFFIXES))})\b)"
+)
 
-Rewrite = Callable[[str], str]
+
+def without_folders(text: str) -> str:
+    return _FOLDERS.sub("", text)
 
 
 def shareable(trace: Trace, anonymize: bool) -> Trace:
@@ -26,19 +31,18 @@ def shareable(trace: Trace, anonymize: bool) -> Trace:
         for spelling in (file.path, path.name)
         if spelling != "-"
     }
-    folders = {
-        str(path.parent): "the input" if anonymize else path.parent.name for path in paths if path.parent.parent.name
-    }
+    # A message names a folder of inputs by its path. A bare word, as in `traces`, may just be that word.
+    folders = {str(path.parent): "the input" for path in paths if len(path.parent.parts) > 1}
     hosts = _aliases(trace.ranks.sort("rank")["host"].drop_nulls().unique(maintain_order=True)) if anonymize else {}
-    without_files, without_hosts = _replacer(folders | files), _replacer(hosts)
+    known = folders | files | hosts
 
     def rewrite(text: str) -> str:
-        return without_hosts(_FOLDERS.sub("", without_files(text)))
+        return without_folders(_replaced(text, hosts))
 
     return trace.replace(
         inputs=[msgspec.structs.replace(file, path=name) for file, name in zip(trace.inputs, names, strict=True)],
-        warnings=map(rewrite, trace.warnings),
-        hints=map(rewrite, trace.hints),
+        warnings=(without_folders(_replaced(warning, known)) for warning in trace.warnings),
+        hints=(_replaced(hint, known) for hint in trace.hints),
         ranks=trace.ranks.with_columns(pl.col("host").replace(hosts)),
         groups=_rewritten(trace.groups, rewrite, "name"),
         events=_rewritten(trace.events, rewrite, "name", "caller"),
@@ -56,15 +60,15 @@ def _aliases(hosts: Iterable[str]) -> dict[str, str]:
     return short | full
 
 
-def _replacer(replacements: Mapping[str, str]) -> Rewrite:
+def _replaced(text: str, replacements: Mapping[str, str]) -> str:
     """Only whole names are replaced, the longest first, so that node1 does not change node12."""
-    if not (names := sorted(filter(None, replacements), key=len, reverse=True)):
-        return str
-    pattern = re.compile(f"(?<![A-Za-z0-9])(?:{'|'.join(map(re.escape, names))})(?![A-Za-z0-9])")
-    return lambda text: pattern.sub(lambda match: replacements[match[0]], text)
+    if not (names := sorted((name for name in replacements if name and name in text), key=len, reverse=True)):
+        return text
+    pattern = f"(?<![A-Za-z0-9])(?:{'|'.join(map(re.escape, names))})(?![A-Za-z0-9])"
+    return re.sub(pattern, lambda match: replacements[match[0]], text)
 
 
-def _rewritten(table: pl.DataFrame, rewrite: Rewrite, *columns: str) -> pl.DataFrame:
+def _rewritten(table: pl.DataFrame, rewrite: Callable[[str], str], *columns: str) -> pl.DataFrame:
     for column in columns:
         texts = table[column].unique().drop_nulls().cast(pl.String)
         if changes := {text: new for text in texts if (new := rewrite(text)) != text}:

@@ -49,7 +49,7 @@ def html_of(page: Page) -> str:
             version=__version__,
             style=markupsafe.Markup((_TEMPLATES / "style.css").read_text(encoding="utf-8")),
             scripts=list(map(markupsafe.Markup, scripts)),
-            script_sources=" ".join(map(_hash_source, scripts)),
+            script_sources=markupsafe.Markup(" ".join(map(_hash_source, scripts))),
         )
     )
 

@@ -19,6 +19,7 @@ from commtrace.report.layout import (
     number,
     section,
 )
+from commtrace.report.privacy import without_folders
 from commtrace.report.sections.assumptions import facts_fields
 from commtrace.runtime.units import format_bandwidth, format_bytes, format_number, format_percent, format_seconds
 from commtrace.trace.facts import describe, spell
@@ -59,7 +60,7 @@ def compare_page(comparison: Comparison) -> Page:
                 ),
             ),
         ],
-        warnings=comparison.warnings,
+        warnings=list(map(without_folders, comparison.warnings)),
     )
 
 

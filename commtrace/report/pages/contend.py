@@ -21,6 +21,7 @@ from commtrace.report.layout import (
     section,
     whole,
 )
+from commtrace.report.privacy import without_folders
 from commtrace.report.sections.assumptions import facts_fields
 from commtrace.runtime.units import (
     format_bandwidth,
@@ -67,7 +68,7 @@ def contend_page(contention: Contention) -> Page:
                 facts_fields("The cluster", known, {}),
             ),
         ],
-        warnings=contention.warnings,
+        warnings=list(map(without_folders, contention.warnings)),
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from commtrace.analysis.wording import counted
 from commtrace.report import charts
 from commtrace.report.layout import Cell, Chart, Page, Table, Text, Tile, joined, number, section, whole
+from commtrace.report.privacy import without_folders
 from commtrace.runtime.units import format_number, format_percent
 from commtrace.search.results import Benchmark, BenchSpace
 
@@ -36,14 +37,8 @@ def bench_page(benchmark: Benchmark) -> Page:
             section("Settings", _sweep(benchmark)),
             section("Results", _results(benchmark)),
         ],
-        warnings=[_by_base_name(benchmark, warning) for warning in benchmark.warnings],
+        warnings=list(map(without_folders, benchmark.warnings)),
     )
-
-
-def _by_base_name(benchmark: Benchmark, text: str) -> str:
-    for space in benchmark.spaces:
-        text = text.replace(space.cache, PurePath(space.cache).name)
-    return text
 
 
 def _means(benchmark: Benchmark, budget: int) -> dict[str, float]:

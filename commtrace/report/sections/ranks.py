@@ -8,7 +8,7 @@ from commtrace.report import charts
 from commtrace.report.layout import Chart, Notes, Section, Table, factor, joined, number, section, whole
 from commtrace.runtime.units import format_percent, format_seconds
 
-_MOST_COLUMNS, _MOST_ROWS = 1024, 256
+_MOST_COLUMNS, _MOST_ROWS = 256, 256
 _LEAST_SPREAD = 0.05  # Of the step. On a narrower scale, noise would look like a fault.
 
 
@@ -37,7 +37,7 @@ def _name(rank: RankFigures) -> str:
 
 
 def _departures(ranks: Sequence[RankFigures]) -> Chart:
-    """Each rank's times less the median rank's. Past a column per pixel, a run of ranks shows its most extreme."""
+    """Each rank's times less the median rank's. Of very many, a run shows its most extreme, so that none is lost."""
     times_s = list(map(_times_s, ranks))
     names = [
         name for name in dict.fromkeys(name for own in times_s for name in own) if any(own.get(name) for own in times_s)
@@ -64,6 +64,7 @@ def _departures(ranks: Sequence[RankFigures]) -> Chart:
         "height": max(190, charts.rows_height(len(names)) - 40),
     }
     note = "Time per step, less that of the median rank. A straggler computes or idles more, and waits less."
+    note += f" Each column shows the most extreme of {per_column:,} ranks." * (per_column > 1)
     return Chart("How each rank differs", [cells] if names else [], layout, note)
 
 
