@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from commtrace.parsers.derived_rows import Row, with_rows
+from commtrace.parsers.formats import deepspeed, description, megatron
 from commtrace.parsers.limits import MAX_RANKS
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import format_count
@@ -38,10 +39,10 @@ _DECISIVE = ("micro_batch", "precision", "recompute", "zero", "sequence_parallel
 
 def derive(trace: Trace) -> Trace:
     """`trace` with what follows from its facts, in place of whatever was derived from them before."""
-    formats = {format.lower() for file in trace.inputs for format in file.formats}
+    formats = {format for file in trace.inputs for format in file.formats}
     trace = _without_derived(trace)
-    described = "run description" in formats and not any("deepspeed" in format for format in formats)
-    if not ("megatron" in formats or (described and _recorded(trace).is_empty())):
+    described = description.FORMAT.name in formats and deepspeed.FORMAT.name not in formats
+    if not (megatron.FORMAT.name in formats or (described and _recorded(trace).is_empty())):
         return trace if trace.facts.params else dataclasses.replace(trace, facts=_with_params(trace.facts))
     trace = trace.replace(facts=_with_params(trace.facts))
     # A description may leave out a size of 1. A log without its first lines leaves out any size.
@@ -51,7 +52,7 @@ def derive(trace: Trace) -> Trace:
         trace = trace.replace(facts=_with_sizes(trace.facts))
         return _with_collectives(trace)
     except InputError as error:
-        if formats == {"run description"}:
+        if formats == {description.FORMAT.name}:
             raise InputError(f"{trace.inputs[-1].path}: {error}") from error
         return trace.replace(facts=_without_derived_dp(trace.facts)).warn(f"{_NOT_DERIVED}: {error}.")
 

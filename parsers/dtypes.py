@@ -1,4 +1,4 @@
-"""Bytes per element of PyTorch's data types, under each name that its tools print."""
+"""Sizes as logs spell them: PyTorch's data types under each name that its tools print, and units of bytes."""
 
 from functools import cache
 
@@ -12,6 +12,15 @@ _NAMES = {
     16: "complexdouble, complex128, cdouble, complex<double>",
 }
 _BYTES = {name: size for size, names in _NAMES.items() for name in names.split(", ")}
+_PRECISIONS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
+# DeepSpeed and AICB label powers of 1024 so.
+UNIT_BYTES = {unit: 1024**power for power, unit in enumerate(("B", "KB", "MB", "GB", "TB"))}
+
+
+def precision_of(name: str | None) -> str | None:
+    """The run fact for `torch.bfloat16`, `float16` or `fp32`."""
+    plain = (name or "").removeprefix("torch.")
+    return plain if plain in _PRECISIONS.values() else _PRECISIONS.get(plain)
 
 
 @cache

@@ -1,27 +1,50 @@
-"""Names for groups that an input gives only as lists of ranks."""
+"""Which role a group has, from its description or its members, and which members a role has."""
 
 import itertools
+import re
 from collections.abc import Sequence
 
 import polars as pl
 
+from commtrace.parsers.limits import MAX_RANKS
 from commtrace.runtime.errors import InputError
 from commtrace.trace.facts import Facts
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import Role
 from commtrace.training.layout import Layout, layout_of
 
+WORLD_DESCRIPTION = "default_pg"
+# Megatron Core: TENSOR_MODEL_PARALLEL_GROUP, DATA_PARALLEL_GROUP_WITH_CP. PyTorch's DeviceMesh: mesh_tp, mesh_dp_shard.
+_DESCRIPTIONS = {
+    Role.WORLD: WORLD_DESCRIPTION,
+    Role.EMBEDDING: r"(position_)?embedding_group",
+    Role.DP: r"(\w+_)?(?<!and_)data_parallel_group\w*|(mesh_)?(e?fs)?dp(_\w+)?|mesh_(replicate|shard)",
+    Role.TP: r"(expert_)?tensor_(model_)?parallel_group|(mesh_)?e?tp",
+    Role.PP: r"pipeline_(model_)?parallel_group|(mesh_)?pp",
+    Role.CP: r"(hierarchical_)?context_parallel_groups?|(mesh_)?cp",
+    Role.EP: r"expert_(model_)?parallel_group|(mesh_)?ep",
+}
 _UNNAMED = "^(stride-[0-9]+|ranks)$"
 # Where two roles have the same members, the one with more traffic comes first.
 _ROLES = (Role.TP, Role.DP, Role.CP, Role.EP, Role.PP, Role.EMBEDDING)
+
+
+def described_role(description: str) -> Role | None:
+    return next((role for role, pattern in _DESCRIPTIONS.items() if re.fullmatch(pattern, description.lower())), None)
+
+
+def stride_of(ranks: Sequence[int]) -> int | None:
+    """None if the ranks are unevenly spaced, or fewer than two."""
+    strides = {later - earlier for earlier, later in itertools.pairwise(ranks)}
+    return strides.pop() if len(strides) == 1 else None
 
 
 def group_name(size: int | None, ranks: Sequence[int] | None, world_size: int | None) -> str:
     """Groups of one role have the same shape, so they get the same name."""
     if size is not None and size == world_size:
         return Role.WORLD.value
-    strides = {later - earlier for earlier, later in itertools.pairwise(sorted(ranks or ()))}
-    return f"stride-{strides.pop()}" if len(strides) == 1 else "ranks"
+    stride = stride_of(sorted(ranks or ()))
+    return "ranks" if stride is None else f"stride-{stride}"
 
 
 def with_roles(trace: Trace, facts: Facts) -> Trace:
@@ -50,3 +73,17 @@ def _role_of(ranks: list[int], layout: Layout) -> str | None:
             return role.value
     # PyTorch gives each pair of neighbouring stages a communicator of its own.
     return Role.PP.value if len(ranks) == 2 and ranks[1] in layout.axis(Role.PP).group_of(ranks[0]) else None
+
+
+def with_members(groups: pl.DataFrame, facts: Facts) -> pl.DataFrame:
+    """`groups` with rank 0's `ranks` in each, where the layout is known. The order is Megatron's."""
+    try:
+        layout = layout_of(facts)
+    except InputError:
+        return groups
+    if not facts.gpus or facts.gpus > MAX_RANKS:
+        return groups
+    axes = [(Role.DP, layout.expert_gradient_axis), *((role, layout.axis(role)) for role in Role)]
+    members = {(role.value, axis.size): list(axis.offsets) for role, axis in axes}
+    ranks = [members.get(key) for key in groups.select("name", "size").rows()]
+    return groups.with_columns(ranks=pl.Series(ranks, dtype=pl.List(pl.Int32)))

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import polars as pl
 
 from commtrace.parsers.contract import LogFormat, ReadOptions
-from commtrace.parsers.formats.aicb_csv import EPOCH_END, trace_of
+from commtrace.parsers.dtypes import UNIT_BYTES
+from commtrace.parsers.formats.aicb_items import EPOCH_END, trace_of
 from commtrace.parsers.sources import Source
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import RING_PASSES, op_from_name
@@ -31,7 +32,6 @@ _NUMBERS = ("size", "time_ms", "algbw", "busbw", "epoch", "calls")
 _SCHEMA = (
     dict.fromkeys(("file", "line"), pl.UInt32) | dict.fromkeys(_TEXTS, pl.String) | dict.fromkeys(_NUMBERS, pl.Float64)
 )
-_UNIT_BYTES = {unit: 1024**power for power, unit in enumerate(("B", "KB", "MB", "GB", "TB"))}
 _ROUNDING = 0.005  # Of the printed bandwidths.
 
 
@@ -58,7 +58,7 @@ def _build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOption
         stage=pl.lit(None, pl.String),
         group_size=pl.lit(None, pl.Int64),
         # An overlapped call prints a bare 0 for its size, and its time is only that of starting it.
-        size_bytes=pl.col("size") * unit.replace_strict(_UNIT_BYTES, default=None, return_dtype=pl.Float64),
+        size_bytes=pl.col("size") * unit.replace_strict(UNIT_BYTES, default=None, return_dtype=pl.Float64),
         calls=pl.col("calls").fill_null(1),
         timing=pl.when(kind == "table")
         .then(pl.lit(Timing.MEAN.value))
@@ -96,4 +96,4 @@ def _run_starts(records: pl.DataFrame) -> list[int]:
     return (epochs.filter(pl.col("epoch").shift(-1) < pl.col("epoch"))["line"] + 1).to_list()
 
 
-FORMAT = LogFormat("aicb log", _scan, _build, _run_starts)
+FORMAT = LogFormat("AICB log", _scan, _build, _run_starts)

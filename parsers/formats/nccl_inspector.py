@@ -4,9 +4,17 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from commtrace.parsers.communicators import (
+    Communicator,
+    Gpu,
+    Member,
+    Numbering,
+    check_size,
+    communicators,
+    groups_table,
+    numbering,
+)
 from commtrace.parsers.contract import LogFormat, ReadOptions
-from commtrace.parsers.formats.nccl_debug.communicators import Communicator, communicators, groups_table
-from commtrace.parsers.formats.nccl_debug.members import Gpu, Member, Numbering, check_size, numbering
 from commtrace.parsers.matching import SHARDED, op_column
 from commtrace.parsers.roles import with_roles
 from commtrace.parsers.sources import Source

@@ -5,9 +5,9 @@ import re
 import polars as pl
 
 from commtrace.parsers.contract import FileFormat, ReadOptions
-from commtrace.parsers.formats.aicb_csv import with_members
 from commtrace.parsers.lines import line_blocks
 from commtrace.parsers.merge import concatenate
+from commtrace.parsers.roles import with_members
 from commtrace.parsers.sources import Source
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.files import decode_text
@@ -139,4 +139,4 @@ def _groups(roles: pl.Series, facts: Facts) -> pl.DataFrame:
     return pl.DataFrame(rows, schema=["role", "name", "size", "origin"], orient="row").with_row_index("group")
 
 
-FORMAT: FileFormat = FileFormat("simai", _detect, _read, lambda traces, _: concatenate(traces))
+FORMAT: FileFormat = FileFormat("SimAI workload", _detect, _read, lambda traces, _: concatenate(traces))

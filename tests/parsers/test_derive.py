@@ -13,7 +13,7 @@ JOB = {"gpus": 8, "tp": 2, "pp": 2, "layers": 4, "hidden": 1024, "vocab": 8192, 
 ACTIVATION_BYTES = 1024 * 1024 * 2
 
 
-def derived(formats=("megatron",), facts=None, **tables):
+def derived(formats=("Megatron log",), facts=None, **tables):
     facts = Facts().learn(
         Origin.MEASURED, **JOB | {"framework": "megatron-lm", "steps": 1, "overlap_dp": False} | (facts or {})
     )
@@ -124,7 +124,7 @@ def test_recorded_traffic_is_not_derived_as_well(name, op, size_bytes, roles):
 
 def test_nothing_is_derived_for_a_profile_or_a_plain_deepspeed_log():
     assert rows(derived(events=[{"rank": 0, "kind": "compute", "duration_ns": 5}])) == {}
-    assert rows(derived(formats=("deepspeed", "run description"))) == {}
+    assert rows(derived(formats=("DeepSpeed log", "run description"))) == {}
 
 
 def test_a_log_that_does_not_show_its_layout_asks_for_it():

@@ -267,7 +267,7 @@ def test_timers_of_the_set_up_the_warm_up_and_checkpoints_are_left_out(parse):
 def test_deepspeeds_lines_in_megatrons_layouts_are_not_megatrons(parse):
     settings = "".join(f"[2025-01-01] [INFO] [config.py:1000:print] {row}\n" for row in dump(CORE).splitlines()[1:-1])
     parsed = parse(settings + "rank=0 time (ms) | forward: 50.00 | backward: 120.00 | step: 8.00\n")
-    assert "megatron" not in parsed.trace.inputs[0].formats
+    assert "Megatron log" not in parsed.trace.inputs[0].formats
 
 
 def test_each_run_in_a_file_keeps_its_own_launcher_lines(parse):

@@ -7,4 +7,4 @@ from commtrace.parsers.formats.deepspeed.records import scan
 from commtrace.parsers.formats.deepspeed.runs import run_starts
 from commtrace.parsers.formats.deepspeed.sieve import sift
 
-FORMAT = LogFormat("deepspeed", scan, build, run_starts, sift, condense)
+FORMAT = LogFormat("DeepSpeed log", scan, build, run_starts, sift, condense)

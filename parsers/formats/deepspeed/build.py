@@ -8,7 +8,7 @@ from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.deepspeed import remarks
 from commtrace.parsers.formats.deepspeed.events import events_of, placed_lines, placed_rows
 from commtrace.parsers.formats.deepspeed.facts import params_of, stated_facts, with_traffic_facts
-from commtrace.parsers.formats.deepspeed.groups import Inference, inferred_group, named_group, with_roles
+from commtrace.parsers.formats.deepspeed.groups import Inference, inferred_group, named_group, with_inferred_roles
 from commtrace.parsers.formats.deepspeed.log import Log, log_of
 from commtrace.parsers.formats.deepspeed.members import NamedGroup, least_world_size, named_groups, roles_of, sizes_of
 from commtrace.parsers.formats.deepspeed.records import Record, is_record
@@ -86,7 +86,7 @@ def _with_events(trace: Trace, calls: pl.DataFrame, log: Log, assumed: Facts) ->
     known = facts.overlay(assumed)
     logs_tp = count(log.settings, "autotp_size") is not None or ("stage" not in log.settings and bool(assumed.tp))
     inference = Inference(_layout(known, assumed), known, logs_tp, _micro_batches(log, known))
-    calls, groups = _with_groups(with_roles(calls, inference), named, roles, inference)
+    calls, groups = _with_groups(with_inferred_roles(calls, inference), named, roles, inference)
     trace = trace.replace(facts=facts, events=events_of(calls, known), groups=groups)
     replicas = trace.events.filter(
         pl.col("phase") == Phase.TRAINING, pl.col("group").is_in(groups.filter(name=Role.DP)["group"].implode())

@@ -2,11 +2,11 @@
 
 import polars as pl
 
+from commtrace.parsers.dtypes import element_bytes
 from commtrace.parsers.formats.deepspeed.groups import Inference
 from commtrace.parsers.formats.deepspeed.log import Log
 from commtrace.parsers.formats.deepspeed.records import Record, is_record
 from commtrace.parsers.formats.deepspeed.settings import (
-    ELEMENT_BYTES,
     Settings,
     config_facts,
     count,
@@ -79,11 +79,11 @@ def params_of(replicas: pl.DataFrame, trace: Trace, inference: Inference, settin
     gradient_bytes = gradient_element_bytes(settings, facts.precision)
     if facts.zero == 3:
         moved = op == Op.REDUCE_SCATTER
-        element_bytes = gradient_bytes and inference.micro_batches and gradient_bytes * inference.micro_batches
+        bytes_per_param = gradient_bytes and inference.micro_batches and gradient_bytes * inference.micro_batches
     elif facts.zero == 0:
-        moved, element_bytes = op == Op.ALL_REDUCE, gradient_bytes
+        moved, bytes_per_param = op == Op.ALL_REDUCE, gradient_bytes
     else:
-        moved, element_bytes = op == Op.ALL_GATHER, ELEMENT_BYTES.get(facts.precision or "")
+        moved, bytes_per_param = op == Op.ALL_GATHER, element_bytes(facts.precision or "")
     events = replicas.filter(moved, pl.col("size_bytes") > SCALAR_BYTES)
     if layout.ep > 1:
         of_experts = trace.groups.filter(name="dp", size=layout.expert_dp)["group"]
@@ -93,5 +93,5 @@ def params_of(replicas: pl.DataFrame, trace: Trace, inference: Inference, settin
         events = events.with_columns(pl.col("size_bytes") * copies)
     moved_bytes = bytes_per_step(events, trace.steps, facts.steps or step_stats(trace).count)
     return facts_from_log(
-        Origin.DERIVED, params=moved_bytes and element_bytes and round(moved_bytes / element_bytes)
+        Origin.DERIVED, params=moved_bytes and bytes_per_param and round(moved_bytes / bytes_per_param)
     ).params

@@ -30,7 +30,7 @@ class Inference(NamedTuple):
     micro_batches: int | None
 
 
-def with_roles(calls: pl.DataFrame, inference: Inference) -> pl.DataFrame:
+def with_inferred_roles(calls: pl.DataFrame, inference: Inference) -> pl.DataFrame:
     """`calls` with the `role` that each would have if its line named no group."""
     layout = inference.layout or Layout(1)
     rules = [

@@ -1,12 +1,12 @@
 """Roles of groups whose ranks are printed, as in `group: [0, 4, 8, 12]`, from their members and strides."""
 
-import itertools
 import re
 from typing import NamedTuple
 
 import polars as pl
 
 from commtrace.parsers.limits import MAX_RANKS
+from commtrace.parsers.roles import stride_of
 from commtrace.trace.facts import Facts
 from commtrace.trace.operations import POINT_TO_POINT, Op, Role
 
@@ -18,9 +18,7 @@ class NamedGroup(NamedTuple):
 
     @property
     def stride(self) -> int | None:
-        """None if the ranks are unevenly spaced."""
-        gaps = {second - first for first, second in itertools.pairwise(self.ranks)}
-        return gaps.pop() if len(gaps) == 1 else None
+        return stride_of(self.ranks)
 
     @property
     def span(self) -> int:

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 import polars as pl
 
+from commtrace.parsers.dtypes import UNIT_BYTES
 from commtrace.parsers.formats.deepspeed.settings import SETTING_LINE
 
 
@@ -60,7 +61,6 @@ RECORDS: dict[str, pl.DataType] = {
     "text": pl.String(),  # Of a line that is read further once its neighbours are known.
 }
 
-UNIT_BYTES = {unit: 1024**power for power, unit in enumerate(("B", "KB", "MB", "GB", "TB"))}
 # DeepSpeed prints two decimals, so a number that was cut short, or that has the next line glued on, cannot mislead.
 DECIMAL = r"-?[0-9]{1,12}\.[0-9]{2}"
 SIZE = r"(?P<amount>[0-9]{1,4}(?:\.[0-9]{1,2})?) ?(?P<unit>[KMGT]?B)"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from commtrace.parsers.dtypes import element_bytes, precision_of
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.vocabulary import facts_from_log
 
@@ -58,9 +59,6 @@ _PATTERNS = (
 # For polars, which takes milliseconds to compile each Unicode class.
 SETTING_LINE = re.sub(r"\(\?P<\w+>", "(?:", "|".join(_PATTERNS)).replace(r"\w", "[[:word:]]")
 
-_PRECISIONS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
-ELEMENT_BYTES = {"fp16": 2, "bf16": 2, "fp32": 4}
-
 
 def settings_in(lines: Iterable[str]) -> Settings:
     patterns = [re.compile(pattern) for pattern in _PATTERNS]
@@ -106,7 +104,7 @@ def config_facts(settings: Settings, origin: Origin) -> Facts:
     overlap = {"true": True, "false": False}.get(settings.get("overlap_comm", ""))
     precision = _precision(settings)
     bucket = count(settings, "reduce_bucket_size")
-    element_bytes = gradient_element_bytes(settings, precision)
+    gradient_bytes = gradient_element_bytes(settings, precision)
     return facts_from_log(
         origin,
         zero=zero,
@@ -117,15 +115,14 @@ def config_facts(settings: Settings, origin: Origin) -> Facts:
         tp=count(settings, "autotp_size"),
         overlap_dp=False if zero == "0" else overlap,
         overlap_gather=overlap if zero == "3" else None,
-        bucket_bytes=bucket * element_bytes if bucket and element_bytes and zero != "0" else None,
+        bucket_bytes=bucket * gradient_bytes if bucket and gradient_bytes and zero != "0" else None,
         hpz=count(settings, "zero_hpz_partition_size") if zero == "3" else None,
         offload=_offload(settings),
     )
 
 
 def gradient_element_bytes(settings: Settings, precision: str | None) -> int | None:
-    stated = settings.get("communication_data_type", "")
-    return ELEMENT_BYTES.get(_PRECISIONS.get(stated, stated)) or ELEMENT_BYTES.get(precision or "")
+    return element_bytes(precision_of(settings.get("communication_data_type")) or precision or "")
 
 
 def _precision(settings: Settings) -> str | None:
@@ -133,7 +130,7 @@ def _precision(settings: Settings) -> str | None:
         return enabled[0]
     if settings.get("fp16") == "false" and settings.get("bf16") != "auto":
         return "fp32"
-    return _PRECISIONS.get(settings.get("dtype", ""))
+    return precision_of(settings.get("dtype"))
 
 
 def _offload(settings: Settings) -> str | None:

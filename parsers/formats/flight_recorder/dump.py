@@ -21,7 +21,7 @@ from commtrace.trace.facts import Backend, Facts, Origin
 from commtrace.trace.model import Input, Trace
 from commtrace.trace.schema import EVENTS, GROUPS
 
-NAME = "flight recorder"
+NAME = "PyTorch flight recorder"
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _COLUMNS = ("event", "op", "name", "group", "sequence", "peer", "size_bytes", "launch_ns", "duration_ns", "finished")
 

@@ -8,4 +8,4 @@ from commtrace.parsers.formats.megatron.build import build
 from commtrace.parsers.formats.megatron.runs import run_starts
 from commtrace.parsers.formats.megatron.scan import scan
 
-FORMAT = LogFormat("megatron", scan, build, run_starts)
+FORMAT = LogFormat("Megatron log", scan, build, run_starts)

@@ -7,7 +7,7 @@ import polars as pl
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.megatron.arguments import Arguments
 from commtrace.parsers.formats.megatron.scan import Record, by_key, number, numbers_of, of_kind
-from commtrace.parsers.formats.megatron.settings import implied_facts, stated_facts, unmodelled
+from commtrace.parsers.formats.megatron.settings import gradient_bytes, implied_facts, stated_facts, unmodelled
 from commtrace.parsers.formats.megatron.startup import announced_layout, machine, measurements
 from commtrace.parsers.formats.megatron.steps import iterations, steps_of
 from commtrace.parsers.formats.megatron.timers import timers_of
@@ -88,7 +88,7 @@ def _logged_buckets(records: pl.DataFrame, facts: Facts) -> Facts:
     counts, params = set(numbers_of(records, Record.BUCKETS)) - {0}, _stage_params(records, 1)["params"]
     if not (facts.overlap_dp and facts.pp == 1 and not facts.experts and len(counts) == 1 and len(params)):
         return Facts()
-    total_bytes = params[0] * (4 if facts.fp32_gradients or facts.precision == "fp32" else 2)
+    total_bytes = params[0] * gradient_bytes(facts)
     return facts_from_log(Origin.DERIVED, bucket_bytes=-(-total_bytes // counts.pop()))
 
 

@@ -3,13 +3,13 @@
 import re
 from typing import Any
 
+from commtrace.parsers.dtypes import precision_of
 from commtrace.parsers.formats.megatron.arguments import Arguments
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.vocabulary import facts_from_log
 
 Values = dict[str, Any]
 
-_PRECISIONS = {"float16": "fp16", "fp16": "fp16", "bfloat16": "bf16", "bf16": "bf16", "float32": "fp32", "fp32": "fp32"}
 _FSDP_STAGES = {"no_shard": 0, "optim": 1, "optim_grads": 2, "optim_grads_params": 3}
 _FLASH_FLAGS = ("", "_v1", "_v2", "_triton", "_builder")
 # Megatron Core's default bucket holds max(40 million, 1 million x the group's size) elements.
@@ -36,18 +36,21 @@ def implied_facts(arguments: Arguments, facts: Facts) -> Facts:
         "flash_attention": _fuses_attention(arguments) and facts.precision != "fp32",
         "scatter_gather": _scatters_between_stages(arguments) if (facts.pp or 1) > 1 else None,
     }
-    gradient_bytes = 4 if facts.fp32_gradients or facts.precision == "fp32" else 2
     if arguments.uses_deepspeed:
         # Megatron-DeepSpeed's flags are only meant to repeat DeepSpeed's config, which has the last word.
         values["zero"] = arguments.count("zero_stage")
-        values["bucket_bytes"] = (arguments.count("zero_reduce_bucket_size") or 0) * gradient_bytes
+        values["bucket_bytes"] = (arguments.count("zero_reduce_bucket_size") or 0) * gradient_bytes(facts)
     else:
         values |= {"zero": 0, "overlap_dp": arguments.text("DDP_impl") == "torch", "overlap_gather": False}
         if facts.overlap_dp:
             sharing = (facts.gpus or 1) // ((facts.tp or 1) * (facts.pp or 1))
             default = max(_BUCKET_ELEMENTS, _BUCKET_ELEMENTS_PER_RANK * sharing)
-            values["bucket_bytes"] = (arguments.count("ddp_bucket_size") or default) * gradient_bytes
+            values["bucket_bytes"] = (arguments.count("ddp_bucket_size") or default) * gradient_bytes(facts)
     return facts_from_log(Origin.DERIVED, **values)
+
+
+def gradient_bytes(facts: Facts) -> int:
+    return 4 if facts.fp32_gradients or facts.precision == "fp32" else 2
 
 
 def _flag(arguments: Arguments, *names: str) -> bool | None:
@@ -121,7 +124,7 @@ def _execution(arguments: Arguments) -> Values:
     fp8 = arguments.on("fp8_e4m3", "fp8_hybrid") or arguments.text("fp8") not in (None, "False")
     flags = [f"use_flash_attn{suffix}" for suffix in _FLASH_FLAGS]
     return _recomputation(arguments) | {
-        "precision": "fp8" if fp8 else _PRECISIONS.get((arguments.text("params_dtype") or "").removeprefix("torch.")),
+        "precision": "fp8" if fp8 else precision_of(arguments.text("params_dtype")),
         "flash_attention": arguments.on(*flags) or "'flash'" in (arguments.text("attention_config") or "") or None,
         "overlap_tp": _flag(arguments, "tp_comm_overlap"),
         # PyTorch calls RCCL "nccl" too, so only gloo is certain.

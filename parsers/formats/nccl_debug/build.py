@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from commtrace.parsers.communicators import Communicator, Gpu, Numbering, communicators, groups_table, numbering
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.nccl_debug.calls import events_in
-from commtrace.parsers.formats.nccl_debug.communicators import Communicator, communicators, groups_table
-from commtrace.parsers.formats.nccl_debug.members import Gpu, Numbering, members_in, numbering
+from commtrace.parsers.formats.nccl_debug.members import members_in
 from commtrace.parsers.formats.nccl_debug.network import fabric_of, transports
 from commtrace.parsers.formats.nccl_debug.processes import launches, with_processes
 from commtrace.parsers.formats.nccl_debug.records import Record

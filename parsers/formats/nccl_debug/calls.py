@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from commtrace.parsers.formats.nccl_debug.communicators import Communicator
-from commtrace.parsers.formats.nccl_debug.members import Numbering
+from commtrace.parsers.communicators import Communicator, Numbering
 from commtrace.parsers.formats.nccl_debug.records import Record
 from commtrace.parsers.matching import SHARDED, call_ids, op_column
 from commtrace.trace.operations import Op
