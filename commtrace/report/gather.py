@@ -42,15 +42,18 @@ def gather(subject: Subject, diagnosis: Diagnosis, what_if: Facts) -> Gathered:
         if not unasked.changed:
             baseline = _predicted(replayer, Facts(), unasked, compare_schedulers=not asked)
     prediction = _predicted(replayer, what_if, asked, compare_schedulers=True) if asked else None
-    if recorded and baseline:
+    if (shown := prediction or baseline) and not shown.comparison:
+        left_out.append(LeftOut("Schedulers", "the run has very many transfers; run `replay --scheduler all`"))
+    if recorded:
         with optional("The usual what-ifs and the cost frontier", left_out):
+            if not baseline:
+                raise InputError("the cluster file describes other hardware than the run's; give it to `plan`")
             outlook.check_quick(recorded)
             usual = outlook.usual_what_ifs(replayer, prediction)
             with optional("The cost frontier", left_out):
                 frontier = outlook.quick_frontier(subject)
     predictions = [each for each in (baseline, prediction, *(one.prediction for one in usual)) if each]
     gpus = {trace.facts.gpu, *(each.target.get("gpu") for each in predictions), *(frontier.by_gpu if frontier else ())}
-    shown = prediction or baseline
     report = Report(
         path=None,
         inputs=list(trace.inputs),

@@ -26,6 +26,7 @@ _TEMPLATES = Path(__file__).with_name("templates")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # Add `commtrace plan`, or --assume gpu=a100.
 _CODE = re.compile(r"`([^`\n]+)`|(?<![\w-])(--[a-z][\w-]*(?: [\w-]+=[\w.-]*\w| true| false)?)")
+_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[um]?s|min|h|d|[kMBT]|[KMGT]iB|[kMG][Bb]/s)\b)")
 _DIGITS = 7  # Finer than a microsecond in a second, and far shorter than a double.
 
 
@@ -83,8 +84,8 @@ def _printable(text: str) -> str:
 
 
 def _prose(text: str) -> markupsafe.Markup:
-    """Commands and flags are set as code."""
-    escaped = str(markupsafe.escape(_printable(text)))
+    """Commands and flags are set as code, and a number stays on the line of its unit."""
+    escaped = _BEFORE_UNIT.sub("&nbsp;", markupsafe.escape(_printable(text)))
     return markupsafe.Markup(_CODE.sub(lambda match: f"<code>{match[1] or match[2]}</code>", escaped))
 
 

@@ -64,12 +64,12 @@ def _step_to_show(trace: Trace, held: pl.DataFrame) -> int | None:
 
 
 def replayed_step(timeline: Timeline) -> pl.DataFrame:
-    """The first step's length of it. A rank that stands for others has the number of the first of them."""
+    """Its first step. A rank that stands for others has the number of the first of them."""
     workload, graph = timeline.workload, timeline.workload.graph
     names = [f"{one.group} {one.op}" if one.group and one.op else one.name for one in graph.activities]
     activities = pl.DataFrame({"name": names, "kind": [one.work.value for one in graph.activities]})
     met_s = np.append(timeline.transfer_start_s, 0.0)[graph.transfer]
-    end_s = timeline.step_s if workload.steps > 1 else timeline.makespan_s
+    end_s = timeline.makespan_s - max(0, int(workload.steps) - 1) * timeline.step_s
     operations = activities[graph.activity].with_columns(
         rank=pl.Series(graph.rank).replace({proxy: ranks[0] for proxy, ranks in workload.stands_for.items()}),
         start_s=timeline.start_s,

@@ -132,3 +132,11 @@ def test_a_host_is_replaced_whole_with_or_without_its_domain():
 )
 def test_paths_are_cut_to_base_names(text, expected):
     assert without_folders(text) == expected
+
+
+def test_a_cluster_file_of_other_hardware_is_the_what_if(megatron, write):
+    cluster = write('version = 1\ngpu = "h200"\n', "cluster.toml")
+    report = api.report(megatron, assume={"gpu": "a100"}, cluster=cluster)
+    assert report.what_if.step_s == api.replay(megatron, assume={"gpu": "a100"}, cluster=cluster).step_s
+    assert report.what_if.target["gpu"] == "h200"
+    assert ["other hardware" in one.reason for one in report.left_out] == [True]

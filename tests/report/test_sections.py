@@ -148,3 +148,13 @@ def test_a_page_forbids_requests_and_no_text_can_close_a_script(hostile):
 @pytest.mark.parametrize("command", ["plan", "contend", "compare", "search bench", "search landscape"])
 def test_each_command_takes_a_page(cli, command):
     assert "-o, --output FILE.html" in cli.text(*command.split(), "--help")
+
+
+@pytest.mark.parametrize(("scalar_calls", "sizes"), [(1, [2**28]), (1000, [8, 2**28])])
+def test_scalars_are_drawn_only_if_they_cost_something(pages, scalar_calls, sizes):
+    bandwidth = pages("report")[1].diagnosis.bandwidth
+    large = msgspec.structs.replace(bandwidth.rows[0], size_bytes=2**28, calls=100, median_s=0.01)
+    scalar = msgspec.structs.replace(large, size_bytes=8, calls=scalar_calls, median_s=0.0001)
+    blocks = bandwidth_section(msgspec.structs.replace(bandwidth, rows=[scalar, large])).blocks
+    assert named(blocks[0], large.op)["x"] == sizes
+    assert len(blocks[-1].rows) == 2

@@ -43,6 +43,6 @@ def report(
     if as_json:
         print_json(result)
     elif output and output.is_file():  # Otherwise the page itself may be on standard output.
-        print_text(" ".join(verdict(result)))
-        print_text(f"Wrote {output}.")
+        for sentence in (*verdict(result), f"Wrote {output}."):
+            print_text(sentence)
     print_warnings(result.warnings)

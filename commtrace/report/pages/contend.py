@@ -145,7 +145,7 @@ def _slowdowns(outcomes: Sequence[Outcome]) -> Chart:
 
 
 def _jobs(outcome: Outcome) -> Table:
-    rows = [
+    rows: list[list[Cell | str]] = [
         [
             job.name,
             whole(job.gpus),

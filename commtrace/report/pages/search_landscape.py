@@ -135,7 +135,7 @@ def _graph(graph: FlowGraph, optimum: float) -> Chart:
         (places[source], places[target]) for source, target in graph.edges if source in places and target in places
     ]
     ends = [end for edge in edges[:: math.ceil(len(edges) / _MOST_EDGES) or 1] for end in (*edge, (None, None))]
-    lines = {"line": {"color": "grey", "width": 0.5}, "opacity": 0.6}
+    lines: charts.Spec = {"line": {"color": "grey", "width": 0.5}, "opacity": 0.6}
     traces = [charts.line("step to a better neighbour", [x for x, _ in ends], [y for _, y in ends], "grey", **lines)]
     most = max(graph.nodes[at].pagerank for at in places)
     for name, is_minimum, shade, symbol in (

@@ -11,13 +11,17 @@ _MOST_INPUTS = 64
 
 
 def facts_fields(title: str, facts: Mapping[str, Any], origins: Mapping[str, Origin]) -> Fields:
-    return Fields(title, [(name, Cell(spell(value), tag=origins.get(name))) for name, value in facts.items()])
+    return Fields(title, [(name, Cell(_spelt(value), tag=origins.get(name))) for name, value in facts.items()])
+
+
+def _spelt(value: object) -> str:
+    return f"{value:,}" if isinstance(value, int) and value >= 10**6 else spell(value)
 
 
 def assumptions_section(report: Report) -> Section:
     diagnosis, prediction = report.diagnosis, report.what_if or report.baseline
     unanswered = [[one.topic, one.reason, one.remedy] for one in diagnosis.not_measurable]
-    files = [
+    files: list[list[Cell | str]] = [
         [file.path, ", ".join(file.formats), whole(file.used), whole(file.skipped)]
         for file in report.inputs[:_MOST_INPUTS]
     ]

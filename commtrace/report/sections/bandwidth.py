@@ -1,5 +1,6 @@
 """Busbw against size, a chart for each group, beside what its hardware should deliver."""
 
+import itertools
 from collections.abc import Sequence
 
 from commtrace.analysis.diagnosis import Bandwidth, BandwidthRow, Curve, Health
@@ -21,6 +22,7 @@ from commtrace.runtime.units import format_bandwidth, format_bytes, format_perce
 from commtrace.trace.operations import Op
 
 _MOST_GROUPS, _MOST_ROWS, _MOST_ROWS_UNFOLDED, _MOST_NOTES = 6, 300, 8, 8
+_STRAY_GAP, _STRAY_SHARE = 10_000, 0.01
 _TONES: dict[Health, Tone] = {Health.HEALTHY: "good", Health.DEGRADED: "bad", Health.TOO_FAST: "warn"}
 
 
@@ -61,7 +63,19 @@ def _key(bandwidth: Bandwidth, groups: int) -> str:
     )
 
 
-def _chart(rows: Sequence[BandwidthRow], curves: Sequence[Curve], ops: Sequence[Op]) -> Chart:
+def _without_strays(rows: Sequence[BandwidthRow]) -> Sequence[BandwidthRow]:
+    """A few scalars, far below all else and of no cost, would squeeze the calls that matter into a corner."""
+    sizes = sorted({row.size_bytes for row in rows})
+    least = max((above for below, above in itertools.pairwise(sizes) if above > _STRAY_GAP * below), default=0)
+    stray_s = sum(_total_s(row) for row in rows if row.size_bytes < least)
+    return (
+        [row for row in rows if row.size_bytes >= least] if stray_s < _STRAY_SHARE * sum(map(_total_s, rows)) else rows
+    )
+
+
+def _chart(timed: Sequence[BandwidthRow], curves: Sequence[Curve], ops: Sequence[Op]) -> Chart:
+    rows = _without_strays(timed)
+    note = f"Tiny calls, under {_STRAY_SHARE:.0%} of the time, are only in the table." * (len(rows) < len(timed))
     group, size = rows[0].group, rows[0].group_size
     sizes, values, traces = [row.size_bytes for row in rows], list[float](), []
     for index, op in enumerate(ops):
@@ -77,12 +91,14 @@ def _chart(rows: Sequence[BandwidthRow], curves: Sequence[Curve], ops: Sequence[
             traces.insert(
                 0, charts.line(f"{op}, expected", curve.size_bytes, expected, charts.colour(index), "dash", **style)
             )
+    if any(trace["mode"] == "lines" for trace in traces):
+        traces.append(charts.line("expected", [None], [None], "muted", "dash"))  # One entry in the legend for all.
     layout = {
         "xaxis": charts.size_axis([size for size in sizes if size > 0]),
-        "yaxis": charts.log_axis("busbw (GB/s)", values),
+        "yaxis": charts.log_axis("busbw (GB/s)", values) | {"rangemode": "tozero"},
         "showlegend": True,
     }
-    return Chart(f"Group {group}" + (f", {size:,} ranks" if size else ""), traces, layout, half=True)
+    return Chart(f"Group {group}" + (f", {size:,} ranks" if size else ""), traces, layout, note, half=True)
 
 
 def _points(rows: Sequence[BandwidthRow], index: int) -> charts.Spec:

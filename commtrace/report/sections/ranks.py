@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from commtrace.analysis.diagnosis import Diagnosis, RankFigures
 from commtrace.report import charts
-from commtrace.report.layout import Chart, Notes, Section, Table, factor, joined, number, section, whole
+from commtrace.report.layout import Cell, Chart, Notes, Section, Table, factor, joined, number, section, whole
 from commtrace.runtime.units import format_percent, format_seconds
 
 _MOST_COLUMNS, _MOST_ROWS = 256, 256
@@ -120,7 +120,7 @@ def _stragglers(diagnosis: Diagnosis) -> Table:
 
 
 def _blame(diagnosis: Diagnosis) -> Table:
-    rows = [
+    rows: list[list[Cell | str]] = [
         [f"{one.axis} {one.name}", whole(one.ranks), whole(one.suspects), factor(one.slowdown)]
         for one in diagnosis.straggler_blame[:_MOST_ROWS]
     ]
@@ -132,7 +132,7 @@ def _blame(diagnosis: Diagnosis) -> Table:
 def _table(ranks: Sequence[RankFigures]) -> Table:
     latest = sorted(ranks, key=lambda rank: -(rank.late_s or 0))[:_MOST_ROWS]
     names = [name for name, _ in charts.PARTS.values()] + ["keeps others waiting"]
-    rows = [
+    rows: list[list[Cell | str]] = [
         [
             whole(rank.rank),
             rank.host or "",

@@ -73,8 +73,8 @@ def _recorded_tiles(diagnosis: Diagnosis, baseline: Prediction | None) -> Iterat
     if steps.median_s:
         origin = diagnosis.origins.get("step_s", Origin.MEASURED)
         stalls = steps.stall_s and f"the mean, with stalls, is {format_seconds(steps.mean_s)}"
-        count = steps.count and f"{counted(steps.count, 'step')} recorded"
-        detail = joined((steps.std_s is not None and "median", stalls or count), "; ")
+        covered = steps.count and f"{counted(steps.count, 'step')} recorded"
+        detail = joined((steps.std_s is not None and "median", stalls or covered), "; ")
         yield Tile("Step", format_seconds(steps.median_s), detail, origin)
     elif baseline:
         yield Tile("Step", format_seconds(baseline.step_s), likely(baseline), "modelled")

@@ -151,6 +151,8 @@ def _trust(prediction: Prediction, asked: bool) -> list[str]:
     if measured_s and unfitted_s:
         error = format_percent(unfitted_s / measured_s - 1, signed=True)
         lines[0] += f" Before they were fitted to it, the models gave {format_seconds(unfitted_s)} ({error})."
+    if measured_s:
+        lines[0] += " Matching the recording does not test a change to it."
     if asked and prediction.errors:
         errors = sorted(prediction.errors.items(), key=lambda pair: -pair[1])
         lines.append(f"The range allows for {joined(f'{name} ({format_percent(error)})' for name, error in errors)}.")
@@ -179,7 +181,7 @@ def schedulers_section(prediction: ScheduledPrediction | None) -> Section:
         )
         for one in prediction.advice
     )
-    rows = [
+    rows: list[list[Cell | str]] = [
         [
             ", ".join(row.schedulers),
             row.ordering,
