@@ -1,6 +1,7 @@
 """Collectives that an input does not record but that follow from its facts, as a Megatron run's do."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Iterable
 
 import polars as pl
@@ -8,8 +9,9 @@ import polars as pl
 from commtrace.parsers.derived_rows import Row, with_rows
 from commtrace.parsers.formats import deepspeed, description, megatron
 from commtrace.parsers.limits import MAX_RANKS
+from commtrace.parsers.roles import stride_of
 from commtrace.runtime.errors import InputError
-from commtrace.runtime.units import format_count
+from commtrace.runtime.units import format_bytes, format_count
 from commtrace.trace.facts import Facts, Origin, describe
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import POINT_TO_POINT, Op, Role
@@ -24,6 +26,7 @@ from commtrace.training.traffic import Calls, stage_calls
 # Every remark from here begins with one of these, so that a second pass can take back those of the first.
 _NOT_DERIVED = "No collectives were derived"
 _DEFAULTS = "The derived collectives assume"
+_STAGES = "Each pipeline stage has its own dp rows"
 _OTHER_MODEL = "The log's parameter count"
 # Norms, biases and learned positions, which the shape leaves out, reach a few hundredths only in toy models.
 _PARAMS_TOLERANCE = 0.05
@@ -59,7 +62,9 @@ def derive(trace: Trace) -> Trace:
 
 def _without_derived(trace: Trace) -> Trace:
     def kept(remarks: Iterable[str]) -> tuple[str, ...]:
-        return tuple(remark for remark in remarks if not remark.startswith((_NOT_DERIVED, _DEFAULTS, _OTHER_MODEL)))
+        return tuple(
+            remark for remark in remarks if not remark.startswith((_NOT_DERIVED, _DEFAULTS, _STAGES, _OTHER_MODEL))
+        )
 
     trace = dataclasses.replace(trace, warnings=kept(trace.warnings), hints=kept(trace.hints))
     is_derived = trace.events["calls_per_step"].is_not_null()
@@ -135,10 +140,30 @@ def _with_collectives(trace: Trace) -> Trace:
     if not (rows := _unrecorded(rows, recorded)):
         return trace
     trace = with_rows(trace, job, rows).warn(*_params_doubt(job, logged))
+    trace = trace.replace(hints=[*trace.hints, *_unequal_stages(rows)])
     filled = with_defaults(facts)
     if defaults := describe({name: getattr(filled, name) for name in facts.lacks(*_DECISIVE)}):
         return trace.replace(hints=[*trace.hints, f"{_DEFAULTS} {defaults}; correct any with --assume."])
     return trace
+
+
+def _unequal_stages(rows: list[Row]) -> list[str]:
+    """The table has no column for the stage, so two sizes would read as if one rank made both."""
+    reductions: dict[int, set[int]] = defaultdict(set)
+    for row in rows:
+        if row.calls.role == Role.DP and row.calls.op != Op.ALL_GATHER:
+            reductions[row.stage].add(row.calls.size_bytes)
+    stages: dict[str, list[int]] = defaultdict(list)
+    for stage, sizes in reductions.items():
+        stages[" and ".join(map(format_bytes, sorted(sizes)))].append(stage)
+    parts = [f"{sizes} on {_listed(alike)}" for sizes, alike in stages.items()]
+    return [f"{_STAGES}, so do not add them up: gradients go in {'; '.join(parts)}."] if len(parts) > 1 else []
+
+
+def _listed(stages: list[int]) -> str:
+    if len(stages) > 2 and stride_of(stages) == 1:
+        return f"stages {stages[0]} to {stages[-1]}"
+    return f"stage{'s' * (len(stages) > 1)} {', '.join(map(str, stages))}"
 
 
 def _unrecorded(rows: list[Row], recorded: pl.DataFrame) -> list[Row]:

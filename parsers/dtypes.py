@@ -15,6 +15,8 @@ _BYTES = {name: size for size, names in _NAMES.items() for name in names.split("
 _PRECISIONS = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
 # DeepSpeed and AICB label powers of 1024 so.
 UNIT_BYTES = {unit: 1024**power for power, unit in enumerate(("B", "KB", "MB", "GB", "TB"))}
+# They print two decimals, so 1.00 MB may be this far off.
+SIZE_ROUNDING = 0.005
 
 
 def precision_of(name: str | None) -> str | None:

@@ -1,6 +1,7 @@
 """Bounds on an input, each far above real use. Past one, reading stops at once and in bounded memory.
 
-The depth of JSON needs no constant: its decoders stop at Python's recursion limit, and each reader reports that.
+JSON is read to a depth of at least 500, against under 10 in real files. Its decoders stop at Python's recursion
+limit, from 1,000 to 10,000 by version, and each reader reports that.
 """
 
 # The longest real lines are nodes' worth of progress bars and lists of rank groups, of a few megabytes.

@@ -28,6 +28,7 @@ _UNSEEN = r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b]*\x07|\x1b\(B|[\x00\x08\x{fe
 _CONTAINER_TIME = (
     r"^(\[pod/\S+\] )?\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d) (?:std(?:out|err) [FP] )?"
 )
+_CONTAINER_RECORD = r"^\S+ (?<stream>std(?:out|err)) (?<tag>[FP]) "
 _LABELS = (
     r" *\d+: ",  # " 7: " (srun --label)
     r" *(?:localhost|[[:word:].-]*[0-9][[:word:].-]*): ",  # "10.0.0.2: " (pdsh)
@@ -117,7 +118,7 @@ class LineCleaner:
                 f"Ray left repeated lines out of {self._source.name}, so counts may be too low; set RAY_DEDUP_LOGS=0."
             )
         if lines["text"].str.contains(_CONTAINER_TIME).any():
-            lines = lines.with_columns(text.str.replace(_CONTAINER_TIME, "${1}"))
+            lines = _without_container_marks(lines)
         if "\r" in content:
             lines = lines.with_columns(text.str.strip_chars_end("\r").str.split("\r")).explode("text")
         return self._labelled(lines).select(pl.lit(self._file, pl.UInt32).alias("file"), "line", "prefix", "text")
@@ -135,6 +136,20 @@ class LineCleaner:
         # The pieces of a line after a carriage return come from the process that began it.
         begins = (prefix != "") | pl.col("line").ne_missing(pl.col("line").shift())
         return lines.with_columns(text.str.strip_prefix(prefix), pl.when(begins).then(prefix).forward_fill())
+
+
+def _without_container_marks(lines: pl.DataFrame) -> pl.DataFrame:
+    """containerd cuts a line at 16 KiB, and tags each piece but the last with P. The other stream may come between."""
+    text, marks = pl.col("text"), pl.col("marks").struct
+    bare = text.str.replace(_CONTAINER_TIME, "${1}")
+    if not lines["text"].str.contains(r"^\S+ std(?:out|err) P ").any():
+        return lines.with_columns(bare)
+    begins = marks["tag"].shift().ne_missing("P")
+    return (
+        lines.with_columns(bare, marks=text.str.extract_groups(_CONTAINER_RECORD))
+        .group_by(pl.when(begins).then("line").forward_fill().over(marks["stream"]), maintain_order=True)
+        .agg(text.str.join())
+    )
 
 
 def _paste_margin(head: str) -> str | None:

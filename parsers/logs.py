@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from commtrace.parsers.batches import batches
-from commtrace.parsers.contract import LogFormat, ReadOptions
+from commtrace.parsers.contract import LogFormat, ReadOptions, chosen_run
 from commtrace.parsers.formats import log_formats
 from commtrace.parsers.sources import Source
 from commtrace.runtime.errors import InputError, UsageError
@@ -80,13 +80,10 @@ def _one_run(log: ScannedLog, source: Source, run: int | None) -> ScannedLog:
     runs = len(bounds) - 1
     if runs == 1:
         return log
-    if run is not None and not 1 <= run <= runs:
-        raise UsageError(f"{source.name} holds {runs} runs; give --run from 1 to {runs}")
-    chosen = run or runs
+    chosen, notices = chosen_run(source.name, runs, run)
     inside = pl.col("line").is_between(bounds[chosen - 1], bounds[chosen], closed="left")
     records = {name: kept for name, table in log.records.items() if not (kept := table.filter(inside)).is_empty()}
-    notice = f"{source.name} holds {runs} runs; this is run {chosen}. Choose another with --run."
-    return ScannedLog(records, log.lines, (*log.warnings, notice), runs)
+    return ScannedLog(records, log.lines, (*log.warnings, *notices), runs)
 
 
 def build_logs(sources: Sequence[Source], logs: Sequence[ScannedLog], options: ReadOptions) -> list[Trace]:

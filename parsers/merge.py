@@ -71,7 +71,8 @@ def merge(traces: Sequence[Trace]) -> Trace:
     ranks = whole.ranks.group_by("rank", maintain_order=True).agg(
         pl.exclude("recorded").drop_nulls().first(), pl.col("recorded").max()
     )
-    return whole.replace(steps=max(views, key=_step_merit).steps, ranks=ranks)
+    merit = functools.partial(_step_merit, events_need_steps=whole.events["step"].count() > 0)
+    return whole.replace(steps=max(views, key=merit).steps, ranks=ranks)
 
 
 def _measured_sizes(views: Sequence[Trace]) -> list[int]:
@@ -80,10 +81,16 @@ def _measured_sizes(views: Sequence[Trace]) -> list[int]:
     return sorted({view.facts.gpus or 0 for view in measured if not (view.events["timing"] == Timing.BENCHMARK).any()})
 
 
-def _step_merit(view: Trace) -> tuple[bool, int]:
-    """A profiler's events cover only its own few steps, and are counted against those. Else the most steps win."""
+def _step_merit(view: Trace, events_need_steps: bool) -> tuple[bool, bool, int]:
+    """A profiler's events cover only its own few steps, and are counted against those.
+
+    Next comes the training loop's own clock, as Megatron's over DeepSpeed's markers, since only it leaves out a batch
+    ramp-up and evaluation. But recorded calls keep the finest steps, by which they are numbered.
+    """
     steps = view.steps["step"].n_unique()
-    return steps > 0 and bool((view.events["kind"] == Kind.COMPUTE).any()), steps
+    is_profile = steps > 0 and bool((view.events["kind"] == Kind.COMPUTE).any())
+    runs_the_loop = view.facts.origins.get("framework") == Origin.MEASURED and not view.steps["warmup"].all()
+    return is_profile, runs_the_loop and not events_need_steps, steps
 
 
 def _with_members(trace: Trace) -> Trace:

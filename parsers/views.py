@@ -25,9 +25,10 @@ def counted_once(traces: Sequence[Trace]) -> list[Trace]:
     return views
 
 
-def _merit(trace: Trace) -> tuple[bool, bool, int]:
+def _merit(trace: Trace) -> tuple[bool, bool, int, int]:
+    """Of two views with the same calls, that which names their callers is the fuller, as AICB's CSV beside its log."""
     seen = trace.events.filter(_SEEN)
-    return _has_compute(trace), _is_timed(seen), int(seen["calls"].sum())
+    return _has_compute(trace), _is_timed(seen), int(seen["calls"].sum()), seen["caller"].count()
 
 
 def _has_compute(trace: Trace) -> bool:

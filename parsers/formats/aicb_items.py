@@ -43,12 +43,16 @@ def trace_of(rows: pl.DataFrame, assumed: Facts, has_set_up: bool, inferred: Map
     )
     steps = rows.filter(ends, step > 0).select("step", "rank", "duration_ns", warmup=step == 1)
     calls, groups = _with_groups(_collectives(rows), assumed, inferred)
+    # A file that was cut short ends within a step, whose calls must not count among those of the whole ones.
+    in_a_step = (step > 0) & (pl.col("timing") != Timing.MEAN.value) & (steps.height > 0)
+    unfinished = in_a_step & (step > max(steps["step"], default=0))
+    phase = pl.when(step == 0).then(pl.lit(Phase.STARTUP.value)).when(unfinished).then(pl.lit(Phase.TEARDOWN.value))
     events = calls.select(
         *("rank", "op", "group", "size_bytes", "calls", "duration_ns", "timing"),
         name="comm_type",
         caller="stage",
-        step=pl.when((step > 0) & (pl.col("timing") != Timing.MEAN.value) & (steps.height > 0)).then(step),
-        phase=pl.when(step == 0).then(pl.lit(Phase.STARTUP.value)).otherwise(pl.lit(Phase.TRAINING.value)),
+        step=pl.when(in_a_step & ~unfinished).then(step),
+        phase=phase.otherwise(pl.lit(Phase.TRAINING.value)),
         asynchronous=pl.col("timing") == Timing.ENQUEUE.value,
     )
     facts = _facts(calls, groups)

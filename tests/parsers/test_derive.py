@@ -158,3 +158,10 @@ def test_a_megatron_log_is_read_without_numpy(samples):
     script = "import sys; from commtrace import api; api.parse(sys.argv[1]); print('numpy' in sys.modules)"
     log = samples / "megatron/synthetic_llama70b_256gpu.log"
     assert subprocess.run([sys.executable, "-c", script, log], capture_output=True, text=True).stdout == "False\n"
+
+
+def test_stages_that_differ_are_said_to_have_their_own_rows():
+    """Each rank holds two layers of 12 x 1024^2 / 2 parameters, and the outer ones 8192 x 1024 / 2 more, in 16 bits."""
+    (hint,) = (hint for hint in derived(facts={"gpus": 16, "pp": 4, "layers": 8}).hints if "stage" in hint)
+    assert hint.endswith("32 MiB on stages 0, 3; 24 MiB on stages 1, 2.")
+    assert not any("stage" in hint for hint in derived().hints)

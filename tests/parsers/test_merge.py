@@ -5,6 +5,7 @@ from commtrace.parsers.merge import merge
 from commtrace.trace.calls import collectives
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
+from tests.parsers.deepspeed_lines import step, text_of
 from tests.parsers.nccl_lines import call, init
 
 WORLD = [0, 1, 2, 3]
@@ -58,3 +59,16 @@ def test_a_profile_is_counted_against_its_own_steps(samples):
     profile = api.load(samples / "profiler/gloo_4rank")
     long_log = Trace.of(steps=pl.DataFrame({"step": range(1000), "duration_ns": 10**9}))
     assert collectives(merge([long_log, profile])) == collectives(profile)
+
+
+def test_megatrons_own_steps_go_before_deepspeeds_markers(write):
+    """DeepSpeed's finer markers cannot tell that the first 20 of 30 steps had a smaller batch."""
+    lines, at_ms = [], 0
+    for number in range(1, 31):
+        batch = 16 if number <= 20 else 64
+        lines.append(step(number, at_ms := at_ms + 10 * batch))
+        if number % 5 == 0:
+            timed = f"elapsed time per iteration (ms): {10 * batch}.0"
+            lines.append(f" iteration {number}/ 99 | {timed} | global batch size: {batch} |")
+    parsed = api.parse(write(text_of(lines)))
+    assert (parsed.run["global_batch"], parsed.step_stats.median_s) == (64, 0.64)

@@ -234,3 +234,27 @@ def test_a_damaged_log_never_crashes(tmp_path_factory, edits):
         assert sum(row.calls for row in api.parse(path).rows if row.op == "all_reduce") <= 16
     except CommtraceError as error:
         assert "\n" not in str(error)
+
+
+def test_containerds_partial_records_are_joined(write):
+    line, time = call(), "2025-01-01T10:00:00.123456789Z"
+    records = [f"stdout P {line[:95]}", "stderr F a warning", f"stdout P {line[95:110]}", f"stdout F {line[110:]}"]
+    path = write(text_of(f"{time} {record}" for record in [*records, "stdout F done"]))
+    assert cleaned(path) == [(1, "", line), (2, "", "a warning"), (5, "", "done")]
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        '{"pg_status": {}, "other": @, "entries": [{"profiling_name": "nccl:all_reduce", "collective_seq_id": 1}]}',
+        '{"hidden_size": 64, "other": @}',
+    ],
+)
+def test_json_is_read_to_the_stated_depth_and_refused_far_past_it(write, document):
+    def parse(depth):
+        path = write(document.replace("@", "[" * depth + "]" * depth), "rank0.json")
+        return api.parse(write(CLEAN), assume=[path]) if "hidden" in document else api.parse(path)
+
+    assert parse(500).rows
+    with pytest.raises(CommtraceError, match=r"deep|depth"):
+        parse(100_000)

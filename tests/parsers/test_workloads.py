@@ -127,3 +127,46 @@ def test_a_damaged_file_is_read_or_refused(samples, tmp_path_factory, name, at, 
     with contextlib.suppress(CommtraceError):
         document = json.loads(json.dumps(api.parse(path).to_json(), allow_nan=False))
         assert sum(row["calls"] for row in document["collectives"]) > 0
+
+
+ROW = "CommType.all_gather,CommGroup.tp_group,8,16777216,forward,None,None,,1234.5,62.5,54.69,1\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ROW,
+        HEADER.upper().replace(",", " , ") + ROW.replace(",", ", "),
+        (HEADER + ROW).replace(",", "\t"),
+        "Results;March\n"
+        + (HEADER + ROW).replace(",", ";").replace("1234.5", "1.234,5").replace("16777216", "16.777.216"),
+        HEADER + ROW.replace("16777216", '"16,777,216"').replace("1234.5", '"1,234.5"').replace("forward", '"a, b"'),
+        "".join(",".join(line.strip().split(",")[::-1]) + "\n" for line in (HEADER, ROW)),
+    ],
+)
+def test_a_csv_may_be_an_excerpt_or_saved_by_a_spreadsheet(write, text):
+    parsed = api.parse(write(text))
+    assert [(row.op, row.group_size, row.size_bytes, row.mean_s) for row in parsed.rows] == [
+        ("all_gather", 8, 2**24, pytest.approx(1.2345))
+    ]
+    assert parsed.trace.warnings == ()
+
+
+def test_a_damaged_row_of_a_csv_is_named(write):
+    (warning,) = api.parse(write(HEADER + ROW + ROW.replace("1234.5", "#DIV/0!") + ROW[:50] + "\n")).trace.warnings
+    assert "2 row(s), the first on line 3" in warning
+
+
+def test_of_two_runs_in_a_csv_the_last_is_taken(cli, write):
+    path = write(HEADER + ROW + HEADER + 2 * ROW)
+    assert [cli.json("parse", path, *run)["collectives"][0]["calls"] for run in ([], ["--run", 1])] == [2, 1]
+
+
+def test_a_log_beside_its_csv_adds_no_calls_and_no_rounding(samples):
+    assert api.parse([samples / SAMPLES[1], samples / SAMPLES[0]]).rows == api.parse(samples / SAMPLES[0]).rows
+
+
+@pytest.mark.parametrize("name", SAMPLES[:2])
+def test_a_step_that_was_cut_short_adds_nothing_per_step(samples, write, name):
+    cut = "".join((samples / name).read_text().splitlines(keepends=True)[:55])
+    assert per_step(api.parse(write(cut))) == per_step(api.parse(samples / name))

@@ -38,7 +38,8 @@ def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions
     known = facts.overlay(options.assumed)
     training = log.calls.filter(pl.col("at").cast(pl.Int64) > log.startup.end_at)
     steps = steps_of(log.others, training, _micro_batches(log, known), known.global_batch)
-    step_count = _steps_summarised(log, steps)
+    step_count, doubts = _steps_summarised(log, steps)
+    warnings += [] if options.assumed.steps else doubts
     facts = facts.learn(Origin.DERIVED, steps=step_count)
     calls = _all_calls(log, steps, options.assumed.steps or step_count or int(steps.ends["steps"].sum()) or None, known)
     step_table = steps.table(log.startup)
@@ -58,14 +59,20 @@ def _micro_batches(log: Log, known: Facts) -> int | None:
     return None
 
 
-def _steps_summarised(log: Log, steps: Steps) -> int | None:
-    """The steps that a log's only calls, those of its summary, were made in, if not all that the markers show."""
-    if log.summary is None or not log.calls.is_empty():
-        return None
-    before = pl.col("at") < log.summary.rows["at"].max()
+def _steps_summarised(log: Log, steps: Steps) -> tuple[int | None, list[str]]:
+    """The steps that the calls were made in, if a summary makes them other than those that the markers show."""
+    if log.summary is None:
+        return None, []
+    before, marked = pl.col("at") < log.summary.rows["at"].max(), int(steps.ends["steps"].sum())
     timed = log.others.filter(before, is_record(Record.STEP_TIMERS))["repeats"].sum()
-    covered = max(int(timed), int(steps.ends.filter(before)["steps"].sum()))
-    return covered if covered not in (0, steps.ends["steps"].sum()) else None
+    shown = max(int(timed), int(steps.ends.filter(before)["steps"].sum()))
+    later = 0 if log.calls.is_empty() else int(steps.ends.filter(~before)["steps"].sum())
+    if counted := log.steps_beyond_excerpt(shown):
+        return counted + later, [
+            f"The log shows {shown:,} steps before its summary, whose counts are those of about {counted:,}, so it "
+            "was taken for the end of a longer one; if the number is wrong, add --assume steps=N."
+        ]
+    return (shown if log.calls.is_empty() and shown not in (0, marked) else None), []
 
 
 def _all_calls(log: Log, steps: Steps, step_count: int | None, known: Facts) -> pl.DataFrame:
@@ -76,7 +83,7 @@ def _all_calls(log: Log, steps: Steps, step_count: int | None, known: Facts) -> 
     rows = calls_only_in(log.summary, log.calls)
     if log.summary_holds_totals:
         rows = rows.with_columns(time_ms=pl.lit(None, pl.Float64))
-    return pl.concat([calls, placed_rows(rows, step_count)], how="diagonal")
+    return pl.concat([calls, placed_rows(rows, step_count, known.dp or known.gpus)], how="diagonal")
 
 
 def _with_events(trace: Trace, calls: pl.DataFrame, log: Log, assumed: Facts) -> Trace:

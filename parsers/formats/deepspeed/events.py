@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from commtrace.parsers.dtypes import SIZE_ROUNDING
 from commtrace.parsers.formats.deepspeed.runs import Startup
 from commtrace.parsers.formats.deepspeed.steps import NS_PER_MS, SCALAR_BYTES, Steps, to_ns
 from commtrace.parsers.formats.deepspeed.summary import Summary
@@ -54,7 +55,7 @@ def placed_lines(calls: pl.DataFrame, startup: Startup, steps: Steps, summary: S
     )
 
 
-def placed_rows(rows: pl.DataFrame, step_count: int | None) -> pl.DataFrame:
+def placed_rows(rows: pl.DataFrame, step_count: int | None, replicas: int | None) -> pl.DataFrame:
     """The calls that only a summary reports. It has no order, so the phase goes by the kind of call."""
     caller = pl.col("caller").cast(pl.String)
     by_logger = (pl.col("name") == "log_summary_barrier") | (caller == "log_all").fill_null(False)
@@ -69,7 +70,34 @@ def placed_rows(rows: pl.DataFrame, step_count: int | None) -> pl.DataFrame:
         .then(pl.lit(Phase.STARTUP.value))
         .otherwise(pl.lit(Phase.TRAINING.value))
     )
-    return rows.with_columns(phase=phase, by_logger=by_logger, in_order=False, timing=pl.lit(Timing.MEAN.value))
+    rows = rows.with_columns(phase=phase, by_logger=by_logger, in_order=False, timing=pl.lit(Timing.MEAN.value))
+    return _with_startup_gathers(rows, replicas) if replicas and (rows["op"] == Op.REDUCE_SCATTER).any() else rows
+
+
+def _with_startup_gathers(rows: pl.DataFrame, replicas: int) -> pl.DataFrame:
+    """ZeRO-3 gathers each weight once to hook its gradient, and the table adds those calls to training's.
+
+    Each weight was broadcast before that: once under `zero.Init`, and otherwise twice.
+    """
+    size, repeats = pl.col("printed_bytes"), pl.col("repeats")
+    rows = rows.with_row_index("row")
+    broadcasts = rows.filter(_OP == Op.BROADCAST, pl.col("phase") == Phase.STARTUP, size > SCALAR_BYTES)
+    gathers = rows.filter(_OP == Op.ALL_GATHER, pl.col("phase") == Phase.TRAINING)
+    weights = (
+        broadcasts.group_by(whole_bytes="printed_bytes")
+        .agg(weights=repeats.sum())
+        .join(gathers, how="cross")
+        .filter((size * replicas / pl.col("whole_bytes") - 1).abs() <= 2 * SIZE_ROUNDING)
+        .sort("repeats", "row")
+        .unique("whole_bytes", keep="last", maintain_order=True)
+        .select("row", pl.col("weights") // pl.when((pl.col("weights") % 2 == 0).all()).then(2).otherwise(1))
+        .group_by("row")
+        .sum()
+    )
+    rows = rows.join(weights, on="row", how="left", maintain_order="left").drop("row")
+    early = pl.when(pl.col("weights") <= repeats).then("weights").otherwise(0)
+    parts = rows.with_columns(repeats - early), rows.with_columns(repeats=early, phase=pl.lit(Phase.STARTUP.value))
+    return pl.concat(parts).filter(repeats > 0).drop("weights")
 
 
 def events_of(calls: pl.DataFrame, facts: Facts) -> pl.DataFrame:

@@ -17,7 +17,7 @@ from commtrace.parsers.formats.deepspeed.steps import SCALAR_BYTES
 from commtrace.parsers.formats.deepspeed.world import layout_facts, world_sizes_from_bandwidths
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
-from commtrace.trace.operations import Op
+from commtrace.trace.operations import POINT_TO_POINT, Op
 from commtrace.trace.schema import Phase
 from commtrace.trace.steps import step_stats
 from commtrace.trace.vocabulary import facts_from_log
@@ -28,7 +28,9 @@ def stated_facts(log: Log, assumed: Facts) -> Facts:
     settings = log.settings
     tables = [log.calls, log.summary.rows] if log.summary else [log.calls]
     fitting = min(filter(None, map(world_sizes_from_bandwidths, tables)), key=len, default=range(0))
-    facts = config_facts(settings, Origin.MEASURED).overlay(layout_facts(settings, fitting, assumed))
+    sends = any(table["op"].is_in(POINT_TO_POINT).any() for table in tables)
+    layout = layout_facts(settings, fitting, assumed, pipelined=log.is_pipelined or sends)
+    facts = config_facts(settings, Origin.MEASURED).overlay(layout)
     measured = facts_from_log(
         Origin.MEASURED,
         backend=settings.get("backend"),

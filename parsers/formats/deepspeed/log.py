@@ -10,12 +10,14 @@ from commtrace.parsers.formats.deepspeed.records import DECIMAL, Record, is_reco
 from commtrace.parsers.formats.deepspeed.runs import Startup, startup_of
 from commtrace.parsers.formats.deepspeed.settings import Settings, count, settings_in, version_of
 from commtrace.parsers.formats.deepspeed.steps import with_step_stamps
-from commtrace.parsers.formats.deepspeed.summary import Summary, summary_of
+from commtrace.parsers.formats.deepspeed.summary import Summary, calls_only_in, steps_counted, summary_of
 from commtrace.parsers.formats.deepspeed.times import are_running_totals, own_ms, prints_totals, without_unknown_firsts
 from commtrace.trace.operations import Op
 
 # Calls outside the timed phases, such as those of evaluation, can add this much to a summary's time.
 _UNTIMED_FACTOR = 1.5
+# As many parameter groups, or buckets, of one size as a job may have without any other reduction.
+_MOST_PER_MICRO_BATCH = 16
 _MOST_SETTING_LINES = 20_000
 # Other programs print lines like these too.
 _AMBIGUOUS = (Record.EPOCH, Record.MICRO_STEP, Record.TABLE_LABEL, Record.TABLE_ROW, Record.SETTING)
@@ -59,7 +61,21 @@ class Log:
         timers = self.others.filter(is_record(Record.STEP_TIMERS))
         if timers["text"].str.contains("log_dist]", literal=True).any():  # Timer lines lost their prefix in 0.18.0.
             return False
-        return None if self.is_pipelined else _exceeds_timers(self.summary.rows, self.others)
+        timed = int(timers["repeats"].sum())
+        share = timed / (self.steps_beyond_excerpt(timed) or timed or 1)
+        rows = self.summary.rows.with_columns(pl.col("total_ms") * share)
+        return None if self.is_pipelined else _exceeds_timers(rows, self.others)
+
+    def steps_beyond_excerpt(self, shown: int) -> int | None:
+        """The steps that the summary covers, where the log's start is missing and they are more than those `shown`."""
+        has_start = self.startup.seen or not self.others.filter(is_record(Record.LAUNCH, Record.OPENING)).is_empty()
+        if self.summary is None or has_start or not (counted := steps_counted(self.summary, shown)):
+            return None
+        if not self.calls.is_empty():
+            return None if calls_only_in(self.summary, self.calls).is_empty() else counted
+        # Even the rarest call may come several times a step, but then a whole number of times.
+        most_per_step = _MOST_PER_MICRO_BATCH * (self.micro_batches or 1) if counted % shown == 0 else 2
+        return counted if counted > most_per_step * shown else None
 
 
 def _exceeds_timers(rows: pl.DataFrame, others: pl.DataFrame) -> bool | None:

@@ -64,7 +64,7 @@ RECORDS: dict[str, pl.DataType] = {
 # DeepSpeed prints two decimals, so a number that was cut short, or that has the next line glued on, cannot mislead.
 DECIMAL = r"-?[0-9]{1,12}\.[0-9]{2}"
 SIZE = r"(?P<amount>[0-9]{1,4}(?:\.[0-9]{1,2})?) ?(?P<unit>[KMGT]?B)"
-LABEL = r"[A-Za-z_][A-Za-z0-9_.]*(?: \| \[Caller Func: [A-Za-z0-9_.<>]+\])?"
+LABEL = r"[A-Za-z_][A-Za-z0-9_.-]*(?: \| \[Caller Func: [A-Za-z0-9_.<>]+\])?"
 
 # [2024-03-01 10:00:00,123] [INFO] [logging.py:96:log_dist] [Rank 0]
 _STAMP = r"\[(20[0-9]{2}-[0-9]{2}-[0-9]{2} [0-9]{2}:[0-9]{2}:[0-9]{2},[0-9]{3})\]"
@@ -73,12 +73,12 @@ _GLUED = r".\[20[0-9]{2}-[0-9]{2}-[0-9]{2} |(?:[^ ]|[^\]] )\[Rank "
 # comm op: all_reduce | [Caller Func: f] | time (ms): 4.00 | msg size: 16.0 MB | algbw (Gbps): 67.11 | busbw (Gbps): ..
 # Since 0.7.0. AICB's patch adds "| group: [0, 4, 8, 12]", and its reader takes the fields in any order.
 _CALL_FIELDS = {
-    "label": rf"comm op: ({LABEL}) +\|",
-    "printed_ms": r"\| time \(ms\): (-?[0-9]{1,12}(?:\.[0-9]+)? *\||-?[0-9]{1,12}\.[0-9]{2})",
-    "size": r"\| msg size: ([0-9]{1,4}(?:\.[0-9]{1,2})? ?[KMGT]?B)",
+    "label": rf"comm op: ({LABEL})(?: +\||\s*$)",
+    "printed_ms": r"[|\]] time \(ms\): (-?[0-9]{1,12}(?:\.[0-9]+)? *\||-?[0-9]{1,12}\.[0-9]{2})",
+    "size": r"[|\]] msg size: ([0-9]{1,4}(?:\.[0-9]{1,2})? ?[KMGT]?B)",
     "algbw_gbps": rf"\| algbw \(Gbps\): ({DECIMAL})",
     "busbw_gbps": rf"\| busbw \(Gbps\): ({DECIMAL})",
-    "members": r"\| group: \[([0-9][0-9, ]*)\]",
+    "members": r"[|\]] group: [\[(]([0-9][0-9, ]*)[\])]",
 }
 #                     16.0 MB             20                  95.00               4.00                67.11    58.72
 TABLE_ROW = (

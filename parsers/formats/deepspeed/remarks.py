@@ -76,7 +76,10 @@ def _about_groups(trace: Trace, known: Facts) -> Iterator[str]:
         lost = "bus bandwidths and the sizes of all-gathers" if ops & set(SHARDED) else "bus bandwidths"
         yield f"The log does not show how many ranks there were, so {lost} are unknown; add --assume gpus=N."
     elif ops & {Op.SEND, Op.RECV} and (known.pp or 1) == 1:
-        yield "The job sends between ranks, but the log does not show its pipeline; add --assume pp=N."
+        yield (
+            "The job sends between ranks, but the log does not show its pipeline, so groups and all-gathers read too "
+            "large; add --assume pp=N."
+        )
     if Op.ALL_TO_ALL in ops and (known.ep or 1) == (known.cp or 1) == 1:
         yield "All-to-alls were taken to span all replicas; if the job has experts, add --assume ep=N."
     if (known.ep or 1) > 1 and trace.groups.filter(name=Role.DP)["size"].n_unique() == 1:

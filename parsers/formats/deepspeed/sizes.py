@@ -2,12 +2,11 @@
 
 import polars as pl
 
+from commtrace.parsers.dtypes import SIZE_ROUNDING
 from commtrace.parsers.formats.deepspeed.steps import SCALAR_BYTES
 from commtrace.trace.operations import Op
 from commtrace.training.layout import Layout
 
-# Sizes are printed to within 0.5%.
-_TOLERANCE = 0.005
 # Every subset of the sizes is tried.
 _MOST_BUCKET_SIZES, _MOST_SHARD_SIZES = 16, 8
 _OP, _BYTES = pl.col("op"), pl.col("printed_bytes")
@@ -43,7 +42,7 @@ def _subset_adding_to(totals: dict[int, float], target: float) -> list[int]:
     for total in totals.values():
         sums += [earlier + total for earlier in sums]
     best = min(range(len(sums)), key=lambda subset: abs(sums[subset] - target))
-    if abs(sums[best] - target) > 2 * _TOLERANCE * sums[-1]:
+    if abs(sums[best] - target) > 2 * SIZE_ROUNDING * sums[-1]:
         return []
     return [size for bit, size in enumerate(totals) if best >> bit & 1]
 
@@ -53,7 +52,7 @@ def secondary_shards(calls: pl.DataFrame, ratio: int) -> list[int]:
     primary: list[int] = []
     secondary = []
     for size in list(_totals(calls.filter(_OP == Op.ALL_GATHER)))[:1000]:
-        if any(abs(size - ratio * shard) <= 2 * _TOLERANCE * size for shard in primary):
+        if any(abs(size - ratio * shard) <= 2 * SIZE_ROUNDING * size for shard in primary):
             secondary.append(size)
         else:
             primary.append(size)

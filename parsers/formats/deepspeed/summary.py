@@ -5,6 +5,7 @@ import dataclasses
 import polars as pl
 
 from commtrace.parsers.formats.deepspeed.records import TABLE_LINES, TABLE_ROW, Record, is_record, size_bytes_of
+from commtrace.trace.operations import Op
 
 _KEY = ["label", "printed_bytes"]
 
@@ -84,6 +85,18 @@ def _whole_run(rows: pl.DataFrame) -> pl.DataFrame:
         .agg(repeats.sum(), total.sum(), pl.col("algbw_gbps", "busbw_gbps").last(), at=pl.col("table").last())
         .with_columns(pl.col("label").cast(pl.Categorical))
     )
+
+
+def steps_counted(summary: Summary, shown: int) -> int | None:
+    """How many steps the table covers by its own counts, if more than the `shown` ones of an excerpt.
+
+    Every step reduces, and below ZeRO-3 gathers, so the rarest such call that is no one-off comes about once a step.
+    """
+    op, rows = pl.col("op"), summary.rows
+    gathers = [] if (rows["op"] == Op.REDUCE_SCATTER).any() else [Op.ALL_GATHER]
+    recurring = op.is_in([Op.ALL_REDUCE, Op.REDUCE, Op.REDUCE_SCATTER, *gathers]) & (2 * pl.col("repeats") > shown)
+    fewest = rows.filter(recurring, pl.col("repeats") > 1)["repeats"].min()
+    return fewest if isinstance(fewest, int) and fewest > shown > 0 else None
 
 
 def calls_only_in(summary: Summary, calls: pl.DataFrame) -> pl.DataFrame:

@@ -42,7 +42,7 @@ def world_sizes_from_bandwidths(rows: pl.DataFrame) -> range:
     return range(0)
 
 
-def layout_facts(settings: Settings, fitting: range, assumed: Facts) -> Facts:
+def layout_facts(settings: Settings, fitting: range, assumed: Facts, pipelined: bool) -> Facts:
     """The GPU count and parallel sizes. The dump's `world_size` is the data-parallel size, except with AutoTP."""
     facts = _stated(settings).fill(Origin.DERIVED, gpus=fitting[0] if len(fitting) == 1 else None)
     if dp := count(settings, "dp"):
@@ -63,6 +63,8 @@ def layout_facts(settings: Settings, fitting: range, assumed: Facts) -> Facts:
     rest, remainder = divmod(known.gpus, dp * (known.tp or 1) * (known.pp or 1) * (known.cp or 1))
     if remainder or not rest:
         return facts
+    if pipelined and known.lacks("pp"):  # The line with its topology was cut off.
+        return facts.fill(Origin.ASSUMED, pp=rest)
     # A pipeline prints its topology, so what is left over is tensor parallelism.
     return facts.fill(Origin.DERIVED, **{name: size for name, size in (("tp", rest), ("pp", 1)) if known.lacks(name)})
 

@@ -1,7 +1,7 @@
 """Writes the synthetic logs of this folder: a 7B Llama-style model on A100 nodes, in DeepSpeed 0.14's words.
 
 No GPU ran them. The times are round figures for such a cluster with seeded noise, and owe nothing to commtrace's
-models. Run `python sample_logs/deepspeed/write_synthetic.py` to write them again.
+models. Run `python sample_logs/deepspeed/write_samples.py` to write them again.
 """
 
 import random
@@ -31,7 +31,7 @@ class Job:
     def __init__(self, gpus, verbose=True):
         self.gpus, self.verbose = gpus, verbose
         self.draw, self.now = random.Random(gpus), datetime(2025, 3, 1, 10)
-        self.lines = ["# Synthetic: written by write_synthetic.py, not by a real job."]
+        self.lines = ["# Synthetic: written by write_samples.py, not by a real job."]
         self.calls = defaultdict(lambda: defaultdict(list))
 
     def wait(self, ms):
