@@ -89,10 +89,9 @@ def search(logs: tuple[tuple[Path, str], ...]) -> bool:
             whole = api.plan(trace, trials=10**6, **question)
             trials, gaps = int(whole.effort.trials * SEARCH_SHARE), {}
             for optimiser in (None, "random"):
-                bests = (
-                    api.plan(trace, trials=trials, seed=n, optimiser=optimiser, **question).best for n in range(SEEDS)
-                )
-                gaps[optimiser] = [whole.goal.fitness(best) / whole.goal.fitness(whole.best) - 1 for best in bests]
+                found = (api.plan(trace, trials=trials, seed=n, optimiser=optimiser, **question) for n in range(SEEDS))
+                optimum, *bests = (min(map(whole.goal.fitness, answer.plans)) for answer in (whole, *found))
+                gaps[optimiser] = [best / optimum - 1 for best in bests]
         medians.append(statistics.median(gaps[None]))
         figures = f"{medians[-1]:7.1%} {max(gaps[None]):7.1%} {statistics.median(gaps['random']):16.1%}"
         print(f"{log.name[:44]:44} {whole.effort.trials:6,} {trials:7,} {figures}")

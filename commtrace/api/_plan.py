@@ -37,7 +37,7 @@ def plan(
     trace = load(inputs, assume=assume, catalog=known, dask=dask)
     on_offer = read_cluster_file(Path(cluster)) if cluster else ClusterFile()
     planner = Planner(Subject(trace, known, on_offer, question.uneven_batches), question)
-    effort = planner.explore(Path(history) if history else None, dask)
+    effort = planner.explore(Path(history) if history else None, dask, to_save=bool(save_space))
     answer = answer_of(planner, effort)
     if save_space:
         planner.save_space(Path(save_space), effort)

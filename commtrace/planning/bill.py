@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -74,17 +75,17 @@ class Biller:
         shares = fleet_of(values["gpu"]).shares
         nodes = sum(math.ceil(values["gpus"] / len(shares) / self.recorded.node_gpus(gpu, values)) for gpu in shares)
 
-        def time_s(step_s: float) -> float:
+        def time_s(step_s: float, lost_s: Callable[[int, float], float] = tariff.lost_s) -> float:
             training_s = steps * (step_s + trial.stall_s)
-            lost_s = tariff.evictions(nodes, training_s) * (tariff.redone_s + tariff.restart_s)
-            return (tariff.startup_s or 0.0) + training_s + lost_s
+            return (tariff.startup_s or 0.0) + training_s + lost_s(nodes, training_s)
 
         pace_s = trial.step_s + trial.stall_s
         evictions = tariff.evictions(nodes, steps * pace_s)
         first_step_s = tariff.startup_s and tariff.startup_s + trial.step_s
         steps_run = steps + evictions * tariff.redone_s / pace_s
-        rows = self._allocation(values, trial, steps_run, time_s(trial.step_s), first_step_s)
-        total = total_of(rows, time_s(trial.step_s), first_step_s)
+        run_s = time_s(trial.step_s)
+        rows = self._allocation(values, trial, steps_run, run_s, first_step_s)
+        total = total_of(rows, run_s, first_step_s)
         return Plan(
             settings=values,
             step_s=trial.step_s,
@@ -93,7 +94,7 @@ class Biller:
             steps=steps,
             time_s=total.time_s,
             time_low_s=time_s(trial.step_low_s),
-            time_high_s=time_s(trial.step_high_s),
+            time_high_s=time_s(trial.step_high_s, tariff.compounded_loss_s),
             first_step_s=first_step_s,
             usd=total.usd,
             kwh=total.kwh,

@@ -13,6 +13,7 @@ Key = frozenset[tuple[str, Any]]
 Across = Literal["stages", "replicas"]
 
 SCHEDULER = "scheduler"
+SPLITS = ("tp", "cp", "pp", "vpp", "ep")  # The ways to split one copy of the model.
 LAYOUT = ("tp", "cp", "pp", "ep", "micro_batch", "vpp", "zero", "recompute", "recompute_layers")
 SEPARATORS: dict[Across, str] = {"stages": "/", "replicas": "+"}
 

@@ -7,7 +7,7 @@ from typing import Any
 from commtrace.hardware.catalog import Catalog
 from commtrace.planning.candidate import LAYOUT, SCHEDULER, fleet_of
 from commtrace.replay.schedulers import SCHEDULER_NAMES
-from commtrace.runtime.errors import UsageError, unknown_name
+from commtrace.runtime.errors import UsageError, one_of, unknown_name
 from commtrace.trace.vocabulary import fact_value, terms
 
 AUTO = "auto"
@@ -40,7 +40,7 @@ def values_of(name: str, choice: object, catalog: Catalog) -> list[Any]:
         values = _range(name, {key: text for key, text in bounds.groupdict().items() if text is not None})
     elif isinstance(choice, Sequence) and not isinstance(choice, str):
         values = [value for part in choice for value in values_of(name, part, catalog)]
-    elif choice == "all" and name in ("gpu", SCHEDULER):
+    elif str(choice).strip().lower() == "all" and name in ("gpu", SCHEDULER):
         values = list(catalog.gpus if name == "gpu" else SCHEDULER_NAMES)
     else:
         values = [value_of(name, choice, catalog)]
@@ -51,9 +51,7 @@ def values_of(name: str, choice: object, catalog: Catalog) -> list[Any]:
 
 def value_of(name: str, value: object, catalog: Catalog) -> Any:
     if name == SCHEDULER:
-        if (text := str(value).strip().lower()) not in SCHEDULER_NAMES:
-            raise UsageError(unknown_name("scheduler", text, SCHEDULER_NAMES))
-        return text
+        return one_of("scheduler", str(value), SCHEDULER_NAMES)
     typed = fact_value(name, value)
     if name == "gpu":
         fleet = fleet_of(typed)

@@ -1,5 +1,6 @@
 """From the evaluated plans to the answer."""
 
+import itertools
 import math
 
 import msgspec
@@ -8,6 +9,7 @@ from commtrace.planning import comparisons, remarks
 from commtrace.planning.allocation import total_of
 from commtrace.planning.answer import Answer, Effort, Frontiers
 from commtrace.planning.bill import DEFAULT_STEPS, Plan
+from commtrace.planning.candidate import SPLITS
 from commtrace.planning.frontier import hypervolume
 from commtrace.planning.goal import OBJECTIVES, Goal
 from commtrace.planning.launch import launch_of
@@ -15,6 +17,8 @@ from commtrace.planning.planner import Planner
 from commtrace.planning.recorded import Recorded
 
 _MAX_TIED = 5
+# No model resolves so small a gain, and nobody would try a new layout for it.
+_NOT_WORTH_A_CHANGE = 0.01
 
 
 def answer_of(planner: Planner, effort: Effort) -> Answer:
@@ -22,7 +26,13 @@ def answer_of(planner: Planner, effort: Effort) -> Answer:
     plans = [plan for _, plan in planner.evaluated]
     if not (eligible := goal.eligible(plans)):
         raise remarks.nothing_feasible(goal, plans, planner.sieve.pruned)
-    best, ties = eligible[0], [plan for plan in eligible[1:] if goal.tied(eligible[0], plan)]
+
+    def winner(goal: Goal, ranked: list[Plan]) -> Plan:
+        return ranked[0] if effort.mode == "shortlist" else _plainest(goal, ranked, recorded)
+
+    best = winner(goal, eligible)
+    ties = [plan for plan in eligible if plan is not best and goal.tied(best, plan)]
+    rankings = {objective: Goal(objective).eligible(plans) for objective in OBJECTIVES}
     candidate = next(candidate for candidate, plan in planner.evaluated if plan is best)
     prediction, deadline_s = timer.predict(candidate), goal.deadline_s or best.time_s
     as_recorded = timer.predict(recorded.candidate)
@@ -36,15 +46,16 @@ def answer_of(planner: Planner, effort: Effort) -> Answer:
         tokens=planner.question.tokens,
         pricing=planner.question.pricing,
         best=best,
-        caveats=remarks.caveats_of(
-            best, goal, recorded, planner.baseline, as_recorded.unexplained_s / as_recorded.step_s
-        ),
+        caveats=[
+            *remarks.eviction_caveats(best, tariff),
+            *remarks.caveats_of(best, goal, recorded, planner.baseline, as_recorded.unexplained_s / as_recorded.step_s),
+        ],
         baseline=planner.baseline,
         ties=len(ties),
         tied=_on_other_hardware(best, ties),
         least_change=_least_change(best, ties, recorded),
-        safe=_safe(goal, eligible),
-        picks={objective: pick for objective in OBJECTIVES if (pick := Goal(objective).best(plans))},
+        safe=winner(goal, safe) if (safe := _safe(goal, eligible)) and best not in safe else None,
+        picks={objective: winner(Goal(objective), ranked) for objective, ranked in rankings.items() if ranked},
         allocation=best.allocation,
         allocation_total=total_of(best.allocation, best.time_s, best.first_step_s),
         launch=launch_of(best.settings, recorded),
@@ -65,6 +76,7 @@ def answer_of(planner: Planner, effort: Effort) -> Answer:
         warnings=[
             *(line for line in prediction.warnings if "fits in GPU memory" not in line),
             *remarks.warnings_of(pruned),
+            *remarks.idle_options(planner.question, planner.gpus, effort.optimiser),
         ],
     )
 
@@ -85,16 +97,30 @@ def _on_other_hardware(best: Plan, ties: list[Plan]) -> list[Plan]:
     return list(first.values())[1 : 1 + _MAX_TIED]
 
 
+def _changes(plan: Plan, recorded: Recorded) -> int:
+    return len(recorded.changes(plan.settings).keys() - {"dp"})
+
+
+def _plainest(goal: Goal, ranked: list[Plan], recorded: Recorded) -> Plan:
+    """Of those as good as the first, on its GPUs: the one that changes least, and then splits the model least."""
+    first = ranked[0]
+    limit = (goal.figure(first) or 0) * (1 + _NOT_WORTH_A_CHANGE)
+    as_good = itertools.takewhile(lambda plan: (goal.figure(plan) or 0) <= limit, ranked)
+    return min(
+        (plan for plan in as_good if all(plan.settings[name] == first.settings[name] for name in ("gpu", "gpus"))),
+        key=lambda plan: (_changes(plan, recorded), sum(plan.settings[name] > 1 for name in SPLITS)),
+    )
+
+
 def _least_change(best: Plan, ties: list[Plan], recorded: Recorded) -> Plan | None:
-    nearest = min((best, *ties), key=lambda plan: len(recorded.changes(plan.settings).keys() - {"dp"}))
+    nearest = min((best, *ties), key=lambda plan: _changes(plan, recorded))
     return None if nearest is best else nearest
 
 
-def _safe(goal: Goal, eligible: list[Plan]) -> Plan | None:
+def _safe(goal: Goal, eligible: list[Plan]) -> list[Plan]:
     def at_slow_end(plan: Plan) -> Plan:
         return msgspec.structs.replace(
             plan, time_s=plan.time_high_s, usd=(plan.usd or math.inf) * plan.time_high_s / plan.time_s
         )
 
-    safe = next((plan for plan in eligible if goal.overrun(at_slow_end(plan)) == 1), None)
-    return None if safe is eligible[0] else safe
+    return [plan for plan in eligible if goal.overrun(at_slow_end(plan)) == 1]

@@ -88,6 +88,5 @@ def _deepspeed(values: Candidate) -> dict[str, Any]:
         "train_micro_batch_size_per_gpu": micro_batch,
         "gradient_accumulation_steps": batch and micro_batch and batch // (micro_batch * values["dp"]),
         "zero_optimization": {key: value for key, value in sharding.items() if value is not None},
-        "comms_logger": values.get("comms_logger") and {"enabled": False},
     }
     return {key: value for key, value in config.items() if value}

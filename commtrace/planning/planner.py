@@ -29,6 +29,7 @@ from commtrace.search.optimisers import find_optimiser
 from commtrace.trace.facts import HARDWARE_FACTS
 
 _SETTLED_BY_SIEVE = ("global_batch", "vpp", "recompute", "recompute_layers")
+_NOT_WHOLE = "--save-space needs a grid that is evaluated in full; raise --trials, or narrow the space"
 
 
 class Planner:
@@ -49,8 +50,8 @@ class Planner:
         )
         self.sieve = Sieve(question, self.recorded, self.space)
         self._listed = read_shortlist(Path(question.shortlist), self.recorded) if question.shortlist else []
-        gpus = {row["gpu"] for row in self._listed} or self.space.dimensions["gpu"]
-        priced = any(all(map(self.biller.tariff.usd_per_gpu_hour, fleet_of(gpu).types)) for gpu in gpus)
+        self.gpus = [row["gpu"] for row in self._listed] or self.space.dimensions["gpu"]
+        priced = any(all(map(self.biller.tariff.usd_per_gpu_hour, fleet_of(gpu).types)) for gpu in self.gpus)
         self.goal = goal_of(question, self.baseline, priced)
         self.evaluated: list[tuple[Candidate, Plan]] = []
 
@@ -63,11 +64,13 @@ class Planner:
             raise InputError(trial.refusal)
         return self.biller.plan(self.recorded.candidate, trial)
 
-    def explore(self, history_path: Path | None, dask: str | None) -> Effort:
+    def explore(self, history_path: Path | None, dask: str | None, to_save: bool = False) -> Effort:
         question, optimiser = self.question, None
         first = self._listed or self.space.with_recorded_layout(self.recorded)
         admitted = list(distinct(map(self.sieve.admit, first)))
         candidates = admitted if self._listed else self._whole_grid(admitted)
+        if to_save and (candidates is None or self._listed):
+            raise UsageError(_NOT_WHOLE)
         limit = question.trials or (SEARCH_TRIALS if candidates is None else len(candidates))
         expected = limit if candidates is None else min(limit, len(candidates))
         with self._history(history_path) as (earlier, record), progress("Evaluating plans", expected) as advance:
@@ -140,8 +143,8 @@ class Planner:
 
     def save_space(self, path: Path, effort: Effort) -> None:
         """Every point's fitness under the goal, for `search bench` and `search landscape`."""
-        if self._listed or not effort.exact:
-            raise UsageError("--save-space needs a grid that is evaluated in full; raise --trials, or narrow the space")
+        if not effort.exact:
+            raise UsageError(_NOT_WHOLE)
         plans = {key_of(candidate): plan for candidate, plan in self.evaluated}
         settled = ((point, plans.get(key_of(candidate))) for point, candidate in self.sieve.walk() if candidate)
         results = ((point, self.goal.fitness(plan) if plan else math.inf) for point, plan in settled)

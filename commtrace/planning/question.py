@@ -9,7 +9,7 @@ import msgspec
 from commtrace.hardware.catalog import Catalog
 from commtrace.planning.candidate import Across
 from commtrace.planning.choices import dimension_name, is_auto, values_of
-from commtrace.runtime.errors import UsageError, blaming, check_version, unknown_name
+from commtrace.runtime.errors import UsageError, blaming, check_version, one_of, unknown_name
 from commtrace.runtime.files import read_toml
 from commtrace.runtime.units import parse_count, parse_duration_s, parse_fraction
 
@@ -114,8 +114,8 @@ def _value(name: str, value: Any) -> Any:
     kinds = {field.name: field.type for field in msgspec.structs.fields(Question)}
     if name not in kinds:
         raise UsageError(f"{unknown_name('plan option', name, kinds)}; dimensions such as tp go under space")
-    if name in _CHOICES and value not in get_args(_CHOICES[name]):
-        raise UsageError(unknown_name(name, str(value), get_args(_CHOICES[name])))
+    if name in _CHOICES:
+        return one_of(name, str(value), get_args(_CHOICES[name]))
     if name == "space" and isinstance(value, Mapping):
         return {key.strip().lower().replace("-", "_"): choice for key, choice in value.items()}
     try:

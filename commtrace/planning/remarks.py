@@ -9,6 +9,7 @@ from commtrace.planning.bill import DEFAULT_STEPS, Plan
 from commtrace.planning.candidate import LAYOUT, fleet_of, label_of
 from commtrace.planning.fitting import memory_per_copy
 from commtrace.planning.goal import Goal
+from commtrace.planning.question import Question
 from commtrace.planning.recorded import Recorded
 from commtrace.planning.sieve import Pruned
 from commtrace.planning.tariff import Tariff
@@ -17,12 +18,19 @@ from commtrace.replay.roofline import is_measured
 from commtrace.replay.what_if import MODEL_FACTS
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import format_bytes, format_duration, format_percent, format_usd
+from commtrace.trace.facts import flag_of
 
 _MUCH_UNEXPLAINED = 0.15
 _NEEDS = {
     "first-step": "the start-up time; add --assume startup_s=SECONDS",
     "cost": "a price; add --price GPU=USD",
     "energy": "power figures; give power_w and idle_w in a --catalog",
+}
+
+_WAYS_ROUND = {
+    rules.FRAMEWORK: "; if yours allows it, add --no-framework-limits",
+    rules.MEMORY: "; widen --gpus or --gpu, or lower --headroom",
+    rules.UNCHECKED_MEMORY: "; name both --gpu and --gpus to have it all the same",
 }
 
 
@@ -52,6 +60,9 @@ def caveats_of(plan: Plan, goal: Goal, recorded: Recorded, baseline: Plan, unexp
             not goal.implied and plan.time_high_s > (goal.deadline_s or math.inf)
         ),
         "At the slow end of its range it overruns the budget.": (plan.usd or 0) * slow > (goal.budget_usd or math.inf),
+        "The recorded setup is within its error, so the change may gain nothing.": (
+            changes and goal.overrun(baseline) == 1 and goal.tied(plan, baseline)
+        ),
     }
     hardware = _gpu_caveats(plan, recorded) if "gpu" in changes else []
     return [*_memory_caveats(plan, recorded, baseline), *hardware, *(text for text, holds in doubts.items() if holds)]
@@ -79,6 +90,35 @@ def _gpu_caveats(plan: Plan, recorded: Recorded) -> list[str]:
     return lines + ["No measured run backs a mix of GPU types, and the launch settings do not place them."] * (
         len(types) > 1
     )
+
+
+def eviction_caveats(plan: Plan, tariff: Tariff) -> list[str]:
+    between_s = plan.steps * plan.step_s / plan.evictions if plan.evictions else math.inf
+    if between_s > tariff.question.checkpoint_interval:
+        return []
+    return [
+        f"It loses a node every {format_duration(between_s)}, so most checkpoints are never reached and the slow end "
+        "of its range is the likelier; shorten --checkpoint-interval, or use fewer nodes."
+    ]
+
+
+def idle_options(question: Question, gpus: Iterable[str], optimiser: str | None) -> list[str]:
+    """The options that were given and had no effect. `gpus` are the fleets in the space."""
+    mixes, listed = {fleet_of(gpu).across for gpu in gpus}, question.mode == "shortlist"
+    needs = {
+        ("eviction_interval", "checkpoint_interval", "restart"): ("--pricing spot", question.pricing == "spot"),
+        ("mix",): ("two or more types in --gpu", question.mix in mixes and not listed),
+        ("uneven_batches",): ("a mix across replicas, as in --gpu h100+a100", "replicas" in mixes),
+        ("optimiser", "seed"): ("a space that an optimiser searches", optimiser),
+        ("prune_slower",): ("a space that is replayed in full", not optimiser),
+    }
+    unasked = Question()
+    return [
+        f"{flag_of(name)} had no effect; it needs {need}."
+        for names, (need, met) in needs.items()
+        for name in names
+        if not met and getattr(question, name) != getattr(unasked, name)
+    ]
 
 
 def warnings_of(pruned: Sequence[Pruned]) -> list[str]:
@@ -118,7 +158,10 @@ def assumptions_of(plans: Sequence[Plan], recorded: Recorded, tariff: Tariff, he
         )
         lines.append(f"The layout stays as recorded, and memory is unchecked. To have both planned, add {flags}")
     if recorded.facts.comms_logger:
-        lines.append("Every plan, the recorded setup too, is timed with DeepSpeed's comms logger off.")
+        lines.append(
+            "Every plan, the recorded setup too, is timed with DeepSpeed's logger off; remove the comms_logger section "
+            "from its config."
+        )
     if any(name in plan.settings for plan in plans[:1] for name in ("node_gbps", "fabric", "oversubscription")):
         lines.append("Prices are per GPU, so a better network costs nothing extra here.")
     return lines
@@ -175,4 +218,5 @@ def nothing_feasible(goal: Goal, plans: Sequence[Plan], pruned: Sequence[Pruned]
     return InputError(
         f"no plan is feasible: {rule} removed the most, {count:,} of {counts.total():,} candidates; "
         f"the nearest miss, {label_of(miss.settings)}, fails on {miss.rule}: {miss.reason}"
+        + _WAYS_ROUND.get(miss.rule, "")
     )

@@ -1,6 +1,7 @@
 """What a GPU hour costs in money and in energy, and what spot evictions take back."""
 
 import dataclasses
+import math
 
 from commtrace.hardware.catalog import Catalog
 from commtrace.planning.question import Question
@@ -8,6 +9,7 @@ from commtrace.runtime.units import SECONDS_PER_HOUR
 
 _JOULES_PER_KWH = 3.6e6
 _DEFAULT_RESTART_S = 600.0  # Assumed: a new node, the launch and the loading of a checkpoint.
+_HOPELESS_EVICTIONS = 10.0  # Between two checkpoints. One try in 22,000 then reaches the second.
 _OWN_PRICE = "your price"
 
 
@@ -52,3 +54,16 @@ class Tariff:
     def evictions(self, nodes: int, training_s: float) -> float:
         """Losing any one node stops the whole job."""
         return nodes * training_s / self.question.eviction_interval if self.question.pricing == "spot" else 0.0
+
+    def lost_s(self, nodes: int, training_s: float) -> float:
+        return self.evictions(nodes, training_s) * (self.redone_s + self.restart_s)
+
+    def compounded_loss_s(self, nodes: int, training_s: float) -> float:
+        """With evictions that arrive at random, and so also strike restarts and redone work."""
+        if not (rate := self.evictions(nodes, 1.0)):
+            return 0.0
+        per_checkpoint, per_restart = (
+            min(rate * time_s, _HOPELESS_EVICTIONS) for time_s in (self.question.checkpoint_interval, self.restart_s)
+        )
+        compounded_s = training_s * (math.exp(per_restart) * math.expm1(per_checkpoint) / per_checkpoint - 1)
+        return max(compounded_s, self.lost_s(nodes, training_s))

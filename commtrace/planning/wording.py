@@ -5,13 +5,13 @@ from typing import Any
 
 from commtrace.planning.answer import Answer, Effort
 from commtrace.planning.bill import Plan
-from commtrace.planning.candidate import LAYOUT, SEPARATORS, fleet_of, label_of
+from commtrace.planning.candidate import LAYOUT, SEPARATORS, SPLITS, Key, fleet_of, key_of, label_of
 from commtrace.planning.question import Objective
 from commtrace.runtime.units import format_count, format_duration, format_usd
 from commtrace.trace.facts import describe
 
 LEGEND = "mb: micro-batch, gb: global batch, z: ZeRO stage, rc: recomputation, or its layers in each stage"
-_SIZES = ("tp", "cp", "pp", "vpp", "ep", "dp")
+_SIZES = (*SPLITS, "dp")
 _RECOMPUTE = {"selective": "sel", "full": "full"}
 PICK_NAMES: dict[Objective, str] = {
     "time": "fastest",
@@ -22,15 +22,38 @@ PICK_NAMES: dict[Objective, str] = {
     "energy-time": "most energy-efficient",
 }
 
+_ROW_ORDER = ("best", "safe even if slow", "tied, least change", "tied", *PICK_NAMES.values(), "recorded")
+
 
 def goal_text(answer: Answer) -> str:
     goal = answer.goal
     work = f"{format_count(answer.tokens)} tokens" if answer.tokens else f"{answer.steps:,} steps"
-    limits = [format_duration(goal.deadline_s)] * bool(goal.deadline_s) + [format_usd(goal.budget_usd)] * bool(
-        goal.budget_usd
-    )
+    limits = [say(limit) for say, limit in ((format_duration, goal.deadline_s), (format_usd, goal.budget_usd)) if limit]
     within = ", no slower than recorded" if goal.implied else f" within {' and '.join(limits)}" if limits else ""
     return f"{PICK_NAMES[goal.objective].capitalize()}{'' if answer.effort.exact else ' found'} for {work}{within}"
+
+
+def alternatives_of(answer: Answer, most_tied: int) -> list[tuple[list[str], Plan]]:
+    """Each plan worth a look once, with every name that it has earned. The recorded setup comes last."""
+    named = [
+        ("best", answer.best),
+        ("recorded", answer.baseline),
+        ("safe even if slow", answer.safe),
+        ("tied, least change", answer.least_change),
+        *((PICK_NAMES[objective], plan) for objective, plan in answer.picks.items()),
+    ]
+    rows: dict[Key, tuple[list[str], Plan]] = {}
+    for name, plan in named:
+        if plan:
+            rows.setdefault(_identity(plan), ([], plan))[0].append(name)
+    for plan in answer.tied[:most_tied]:
+        rows.setdefault(_identity(plan), (["tied"], plan))
+    return sorted(rows.values(), key=lambda row: _ROW_ORDER.index(row[0][0]))
+
+
+def _identity(plan: Plan) -> Key:
+    """With the time, since the recorded setup and a plan on a cluster file's network differ in nothing else."""
+    return key_of(plan.settings | {"time_s": round(plan.time_s, 6)})
 
 
 def hardware_of(plan: Plan) -> str:
@@ -71,14 +94,16 @@ def _beyond_layout(plan: Plan, baseline: Plan) -> dict[str, Any]:
     return {name: value for name, value in own.items() if value != baseline.settings.get(name)}
 
 
-def effort_of(effort: Effort) -> str:
+def coverage_of(effort: Effort) -> str:
     resumed = f" ({effort.resumed:,} from the history)" if effort.resumed else ""
     text = f"{effort.trials:,} of {effort.candidates:,} candidates were replayed{resumed}"
     if effort.exact:
-        text += f"{' and the rest pruned' * bool(effort.pruned)}, so the answer is exact for this space."
-    else:
-        chosen = f", chosen by the {effort.optimiser} optimiser" if effort.optimiser else ""
-        stopped = f", until the {effort.stopped_by}" if effort.stopped_by else ""
-        text += f"{chosen}{stopped}, so the answer is not exact."
+        return f"{text}{' and the rest pruned' * bool(effort.pruned)}, so the answer is exact for this space."
+    chosen = f", chosen by the {effort.optimiser} optimiser" if effort.optimiser else ""
+    stopped = f", until the {effort.stopped_by}" if effort.stopped_by else ""
+    return f"{text}{chosen}{stopped}, so the answer is not exact."
+
+
+def effort_of(effort: Effort) -> str:
     pruned = ", ".join(f"{rule} {count:,}" for rule, count in effort.pruned.items())
-    return f"{text} Pruned: {pruned}." if pruned else text
+    return coverage_of(effort) + f" Pruned: {pruned}." * bool(pruned)

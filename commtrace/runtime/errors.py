@@ -44,3 +44,11 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(name.lower(), names, n=1)
     hint = f" (did you mean {close[0]}?)" if close else ""
     return f"unknown {what} {name!r}{hint}; known: {', '.join(names)}"
+
+
+def one_of(what: str, spelling: str, known: Iterable[str]) -> str:
+    """The known name that `spelling` means, in any case and with underscores or spaces for hyphens."""
+    names, name = list(known), "-".join(spelling.lower().replace("_", " ").split())
+    if name not in names:
+        raise UsageError(unknown_name(what, spelling, names))
+    return name

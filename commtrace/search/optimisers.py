@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from commtrace.runtime.errors import UsageError, unknown_name
+from commtrace.runtime.errors import UsageError, one_of, unknown_name
 from commtrace.runtime.files import read_toml
 from commtrace.search.evaluator import Evaluator
 
@@ -74,9 +74,7 @@ def default_optimiser(budget: int, noisy: bool = False) -> str:
 def find_optimiser(text: str) -> Optimiser:
     """Reads a name, or a name with settings as in `ils:improvement=best,patience=10`."""
     given, _, assignments = text.partition(":")
-    name = given.strip().lower().replace("_", "-")
-    if name not in optimiser_names():
-        raise UsageError(unknown_name("algorithm", given, optimiser_names()))
+    name = one_of("algorithm", given, optimiser_names())
     if (package := _data()["optimisers"][name].get("needs")) and not importlib.util.find_spec(package):
         raise UsageError(f"the {name} algorithm needs {package}; install it with: pip install 'commtrace[{name}]'")
     known = Optimiser(name).settings(budget=1)

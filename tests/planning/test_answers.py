@@ -111,5 +111,17 @@ def test_a_deepspeed_run_keeps_its_model_whole_and_is_planned_with_the_logger_of
         "train_micro_batch_size_per_gpu": 2,
         "gradient_accumulation_steps": 2,
         "zero_optimization": {"stage": 3},
-        "comms_logger": {"enabled": False},
     }
+    assert any("remove the comms_logger section" in line for line in answer.assumptions)
+
+
+def test_a_gain_under_one_percent_does_not_change_the_recorded_setup(plan):
+    answer = plan({"node_gbps": "1600,1650"}, {"node_gbps": 1600})
+    quickest = answer.plans[0]
+    assert quickest.settings["node_gbps"] == 1650 and quickest.time_s < answer.best.time_s < 1.01 * quickest.time_s
+    assert answer.best.settings["node_gbps"] == 1600
+    assert answer.picks["time"] == answer.best
+
+
+def test_a_winner_within_its_error_of_the_recorded_setup_says_so(plan):
+    assert "may gain nothing" in plan({"node_gbps": 1650}, {"node_gbps": 1600}).caveats[-1]

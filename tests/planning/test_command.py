@@ -7,7 +7,30 @@ def test_the_answer_comes_first_and_fits_the_terminal(cli, run):
     lines = cli.text("plan", run(), *NARROW, "--steps", "1k", "--deadline", "30min").splitlines()
     assert lines[0].startswith("Cheapest for 1,000 steps within 30 min: ")
     assert max(map(len, lines)) <= 100
-    assert {"Alternatives", "Allocation", "Megatron arguments", "Assumptions"} <= set(lines)
+    assert {"Alternatives", "Megatron arguments", "Assumptions"} <= set(lines)
+    assert "Allocation" not in lines
+
+
+def test_each_plan_is_listed_once_and_all_adds_the_rest(cli, run):
+    lines = cli.text("plan", run(), *NARROW, "--all").splitlines()
+    rows = [line.partition("  ")[2].split() for line in lines[: lines.index("Time against cost")] if " x " in line]
+    assert len(rows) == len(set(map(tuple, rows))) > 4
+    row, total = (line.split() for line in lines[lines.index("Allocation") + 3 :][:2])
+    assert row[-5:] == total[-5:]
+
+
+def test_the_time_is_accounted_for(cli, run):
+    text = cli.text("plan", run(startup_s=600), "--mode", "scale", "--gpus", 16, "--steps", 1000)
+    assert "53.3 min" in text and "1,000 of 2.6 s, 10 min for start-up\n" in text
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--restart 5min", "--uneven-batches", "--mix stages", "--seed 1", "--prune-slower --optimiser ils"],
+)
+def test_an_option_with_no_effect_is_warned_of(cli, run, flags):
+    answer = cli.json("plan", run(), "--mode", "scale", *flags.split())
+    assert [line.partition(";")[0] for line in answer["warnings"]] == [f"{flags.split()[0]} had no effect"]
 
 
 @pytest.mark.parametrize("mode", ["scale", "batch"])
@@ -43,6 +66,7 @@ def test_the_sample_files_run_and_flags_go_over_a_plan_file(cli, samples):
         (("--deadline", "1d", "--budget", "$1"), ("budget of $1.00 removed the most",)),
         (("--micro-batch", 4, "--recompute", "none", "--headroom", "99%", "--gpu", "a100-40gb"), ("memory", "needs")),
         (("--gpus", 17), ("divisibility removed the most", "does not divide gpus = 17")),
+        (("--zero", 3), ("--no-framework-limits",)),
         (("--gpu", "gh200", "--budget", 5), ("add --price",)),
         (("--objective", "first-step"), ("startup_s",)),
     ],
@@ -65,6 +89,7 @@ def test_with_nothing_feasible_it_names_the_constraint_and_the_nearest_miss(cli,
         (("--vary", "precison=fp8"), "did you mean precision"),
         (("--vary", "dp=2"), "follows from"),
         (("--vary", "seq=auto"), "no automatic values"),
+        (("--tp", 2, "--vary", "TP=4"), "given twice"),
         (("--vary", "seq"), "FACT=VALUES"),
         (("--exclude", "tp8"), "'tp8'"),
         (("--exclude", "recompute>none"), "no order"),

@@ -1,3 +1,5 @@
+import math
+
 import msgspec
 import pytest
 from pytest import approx
@@ -120,3 +122,10 @@ def test_a_pipeline_of_two_types_waits_for_its_slower_stage(plan):
     first, second = mixed.allocation
     assert [msgspec.structs.astuple(row)[:4] for row in (first, second)] == [(H100, "0", 2, 4), (A100, "1", 2, 4)]
     assert first.time_s < 0.7 * second.time_s
+
+
+def test_the_range_covers_evictions_that_strike_redone_work(plan):
+    answer = plan(pricing="Spot", eviction_interval="1200s", checkpoint_interval="20min", restart="60s")
+    # Two evictions are due between checkpoints, so one try in e^2 gets through.
+    assert answer.best.time_high_s == approx(2600 * math.exp(0.1) * (math.exp(2) - 1) / 2)
+    assert "every 10 min" in answer.caveats[0]

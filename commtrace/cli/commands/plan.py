@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from commtrace import api
-from commtrace.cli.options import PATH, Command, cluster_option, json_option, page_option, trace_options
+from commtrace.cli.options import PATH, Command, cluster_option, decorated, json_option, page_option, trace_options
 from commtrace.cli.terminal import print_json, print_warnings
 from commtrace.hardware.catalog import Catalog
 from commtrace.planning.candidate import LAYOUT, SCHEDULER, Across
+from commtrace.planning.choices import dimension_name
 from commtrace.planning.question import GRID_TRIALS, SEARCH_TRIALS, Mode, Objective, Pricing
 from commtrace.runtime.errors import UsageError
 from commtrace.trace.facts import flag_of
@@ -17,7 +18,7 @@ from commtrace.trace.vocabulary import terms
 if TYPE_CHECKING:
     from commtrace.trace.model import Trace
 
-_DIMENSIONS = ("gpu", "gpus", "fabric", "node_gbps", SCHEDULER, "global_batch", *LAYOUT)
+_DIMENSIONS = ("gpu", "gpus", "fabric", "node_gbps", SCHEDULER, "global_batch", "precision", *LAYOUT)
 _HELP = {"gpu": "GPU types, or all. a/b mixes two along the pipeline, a+b across replicas.", SCHEDULER: "Schedulers."}
 _TRIALS_HELP = (
     f"The most replays; past it an optimiser chooses.  [default: {GRID_TRIALS} for all, else {SEARCH_TRIALS}]"
@@ -25,11 +26,8 @@ _TRIALS_HELP = (
 
 
 def _dimension_options(command: Command) -> Command:
-    for name in reversed(_DIMENSIONS):
-        command = click.option(flag_of(name), metavar="VALUES", help=_HELP.get(name) or terms()[name].description)(
-            command
-        )
-    return command
+    helps = {name: _HELP.get(name) or terms()[name].description for name in _DIMENSIONS}
+    return decorated(command, (click.option(flag_of(name), metavar="VALUES", help=helps[name]) for name in helps))
 
 
 def _choice(flag: str, kind: Any, text: str) -> Callable[[Command], Command]:
@@ -64,12 +62,19 @@ def _choice(flag: str, kind: Any, text: str) -> Callable[[Command], Command]:
 @click.option("--seed", type=int, help="Of the optimiser.  [default: 0]")
 @click.option("--history", type=PATH, help="Write each trial to this CSV, and resume from it.")
 @click.option("--save-space", type=PATH, help="Save the evaluated grid for `commtrace search`.")
+@click.option("--all", "everything", is_flag=True, help="Also print the frontiers, the allocation and the pruning.")
 @trace_options
 @cluster_option
 @page_option
 @json_option
 def plan(
-    trace: "Trace", vary: tuple[str, ...], cluster: Path | None, catalog: Catalog, as_json: bool, **options: Any
+    trace: "Trace",
+    vary: tuple[str, ...],
+    cluster: Path | None,
+    catalog: Catalog,
+    everything: bool,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Find the best hardware and layout under a deadline or a budget.
 
@@ -80,20 +85,21 @@ def plan(
     """
     from commtrace.cli.views.plan import show_answer
 
-    space = {name: values for name in _DIMENSIONS if (values := options.pop(name)) is not None} | dict(
-        map(_varied, vary)
-    )
+    space = {name: values for name in _DIMENSIONS if (values := options.pop(name)) is not None}
+    for name, values in map(_varied, vary):
+        if space.setdefault(name, values) != values:
+            raise UsageError(f"{name} is given twice; list all its values once, as in {name}={space[name]},{values}")
     options |= {"exclude": options["exclude"] or None, "dask": click.get_current_context().params["dask"]}
     answer = api.plan(trace, space=space, cluster=cluster, catalog=catalog, **options)
     if as_json:
         print_json(answer)
     else:
-        show_answer(answer)
+        show_answer(answer, everything)
     print_warnings(answer.warnings)
 
 
 def _varied(text: str) -> tuple[str, str]:
     name, equals, values = text.partition("=")
     if not equals:
-        raise UsageError(f"--vary {text}: write FACT=VALUES, as in precision=bf16,fp8")
-    return name, values
+        raise UsageError(f"--vary {text}: write FACT=VALUES, as in overlap_tp=true,false")
+    return dimension_name(name), values

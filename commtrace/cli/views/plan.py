@@ -3,11 +3,22 @@ from collections.abc import Sequence
 
 import click
 
+from commtrace.analysis.wording import listed
 from commtrace.cli.terminal import print_fields, print_heading, print_list, print_table, print_text
+from commtrace.planning.allocation import Allocation, Total
 from commtrace.planning.answer import Answer
 from commtrace.planning.bill import Plan
 from commtrace.planning.candidate import label_of
-from commtrace.planning.wording import LEGEND, PICK_NAMES, brief_layout_of, effort_of, goal_text, hardware_of, layout_of
+from commtrace.planning.wording import (
+    LEGEND,
+    alternatives_of,
+    brief_layout_of,
+    coverage_of,
+    effort_of,
+    goal_text,
+    hardware_of,
+    layout_of,
+)
 from commtrace.runtime.units import (
     format_bytes,
     format_count,
@@ -20,22 +31,28 @@ from commtrace.runtime.units import (
 
 _MAX_ROWS = 8
 _MAX_TIED = 3
+_VISIBLE_SHARE = 0.005
 _COLUMNS = ("<GPUs", "<layout", "time", "cost")
 
 
-def show_answer(answer: Answer) -> None:
+def show_answer(answer: Answer, everything: bool) -> None:
     click.secho(f"{goal_text(answer)}: {hardware_of(answer.best)}", bold=True)
     print_fields([(name, text) for name, text in _fields(answer) if text])
-    _show_alternatives(answer)
-    if answer.effort.mode == "grid":
-        _show_frontier(answer)
-    else:
+    if answer.effort.mode == "grid" or everything:
+        _show_alternatives(answer)
+    if answer.effort.mode != "grid":
         _show_every_plan(answer)
+    elif everything:
+        _show_frontiers(answer)
     _show_gpu_types(answer)
-    _show_allocation(answer)
+    if everything or len(answer.allocation) > 1:
+        _show_allocation(answer)
     _show_launch(answer)
     print_heading("Search")
-    print_text(effort_of(answer.effort))
+    if everything:
+        print_text(effort_of(answer.effort))
+    else:
+        print_text(f"{coverage_of(answer.effort)} --all adds the frontiers, the allocation and the pruning.")
     print_list("Assumptions", answer.assumptions)
 
 
@@ -47,18 +64,28 @@ def _fields(answer: Answer) -> list[tuple[str, str]]:
     if low < high:
         time += f" (likely {format_duration(best.time_low_s)} to {format_duration(best.time_high_s)})"
         cost += f" (likely {format_usd(best.usd * low)} to {format_usd(best.usd * high)})" if best.usd else ""
-    evictions = f", with about {format_number(best.evictions)} evictions" if best.evictions else ""
     others = f"{answer.ties:,} other plans are" if answer.ties > 1 else "1 other plan is"
     return [
         ("layout", layout_of(best, baseline)),
-        ("time", f"{time}, at {format_seconds(best.step_s)} a step{evictions}"),
+        ("time", time),
         ("cost", cost),
+        ("steps", _steps(best)),
+        ("energy", f"{format_number(best.kwh)} kWh" if best.kwh else ""),
         ("recorded", _against(best, baseline)),
         ("memory", f"about {format_bytes(best.memory_bytes)} per GPU" if best.memory_bytes else "unchecked"),
         ("network", _network(answer)),
         ("tie", f"{others} within its error" if answer.ties else ""),
         *(("caution", caveat) for caveat in answer.caveats),
     ]
+
+
+def _steps(plan: Plan) -> str:
+    """What the time is made of, but for parts that do not show in it."""
+    startup_s = plan.first_step_s - plan.step_s if plan.first_step_s else 0.0
+    lost = f"stalls and about {format_number(plan.evictions)} evictions" if plan.evictions else "stalls as recorded"
+    parts = {"start-up": startup_s, lost: plan.time_s - startup_s - plan.steps * plan.step_s}
+    more = (f", {format_duration(s)} for {name}" for name, s in parts.items() if s > _VISIBLE_SHARE * plan.time_s)
+    return f"{plan.steps:,} of {format_seconds(plan.step_s)}{''.join(more)}"
 
 
 def _against(best: Plan, baseline: Plan) -> str:
@@ -82,23 +109,12 @@ def _cells(plan: Plan, baseline: Plan) -> list[str]:
 
 
 def _show_alternatives(answer: Answer) -> None:
-    named = [
-        ("best", answer.best),
-        ("safe even if slow", answer.safe),
-        ("tied, least change", answer.least_change),
-        *(("tied", plan) for plan in answer.tied[:_MAX_TIED] if plan not in (answer.least_change, answer.safe)),
-        *((PICK_NAMES[objective], plan) for objective, plan in answer.picks.items()),
-        ("recorded", answer.baseline),
-    ]
-    rows = []
-    for name, plan in named:
-        first = next(other for other, same in named if same is plan)
-        if plan:
-            again = first != name and "tied" not in (first, name)
-            rows.append([name, f"same as {first}"] if again else [name, *_cells(plan, answer.baseline)])
+    rows = alternatives_of(answer, _MAX_TIED)
     print_heading("Alternatives")
-    print_table(["<plan", *_COLUMNS], rows)
+    print_table(["<plan", *_COLUMNS], ([names[0], *_cells(plan, answer.baseline)] for names, plan in rows))
     print_text(LEGEND)
+    if also := [f"{first.capitalize()}: also {listed(others)}." for (first, *others), _ in rows if others]:
+        print_text(" ".join(also))
 
 
 def _thinned(plans: Sequence[Plan]) -> Sequence[Plan]:
@@ -108,7 +124,7 @@ def _thinned(plans: Sequence[Plan]) -> Sequence[Plan]:
     return [plans[round(index * (len(plans) - 1) / (_MAX_ROWS - 1))] for index in range(_MAX_ROWS)]
 
 
-def _show_frontier(answer: Answer) -> None:
+def _show_frontiers(answer: Answer) -> None:
     for name, frontier in (("cost", answer.frontiers.time_cost), ("energy", answer.frontiers.time_energy)):
         if len(frontier) > 1 and (name == "cost" or frontier != answer.frontiers.time_cost):
             shown = _thinned(frontier)
@@ -135,12 +151,13 @@ def _show_every_plan(answer: Answer) -> None:
         rows.append([str(plan.settings["gpus"]) if one_type else hardware, layout, *pace, *per_gpu, *totals])
     print_heading("Plans" + ", with their work per GPU against the recorded setup's" * one_type)
     print_table(["<GPUs", "<layout", "step", "samples/s", *["per GPU"] * one_type, "time", "cost"], rows)
+    print_text(LEGEND)
     if answer.effort.mode == "shortlist":
         print_list("Left out", [f"{label_of(entry.settings)}: {entry.reason}" for entry in answer.pruned])
 
 
 def _show_gpu_types(answer: Answer) -> None:
-    if len(answer.break_even) < 2:
+    if sum(entry.in_time for entry in answer.break_even) < 2:
         return
     savings = {entry.gpu: entry.saving for entry in answer.savings}
     over = answer.savings[0].over if answer.savings else "-"
@@ -166,33 +183,26 @@ def _saving(saving: float | None) -> str:
 
 def _show_allocation(answer: Answer) -> None:
     total = answer.allocation_total
+
+    def figures(row: Allocation | Total) -> list[str]:
+        times = map(format_duration, (total.time_s, row.first_step_s))
+        return [*times, format_number(row.kwh), format_usd(row.usd)]
+
     rows = [
         [
             row.gpu,
             row.stage,
-            str(row.devices),
-            str(row.replicas),
-            str(row.gpus),
+            *map(str, (row.devices, row.replicas, row.gpus)),
             format_duration(row.time_s),
-            format_duration(row.first_step_s),
-            format_number(row.kwh),
-            format_usd(row.usd),
+            *figures(row),
         ]
         for row in answer.allocation
     ]
-    last = [
-        "total",
-        "",
-        "",
-        "",
-        str(total.gpus),
-        format_duration(total.time_s),
-        format_duration(total.first_step_s),
-        format_number(total.kwh),
-        format_usd(total.usd),
-    ]
     print_heading("Allocation")
-    print_table(["<GPU", "<stage", "devices", "replicas", "GPUs", "time", "first step", "kWh", "cost"], [*rows, last])
+    print_table(
+        ["<GPU", "<stage", "devices", "replicas", "GPUs", "busy", "paid for", "first step", "kWh", "cost"],
+        [*rows, ["total", "", "", "", str(total.gpus), "", *figures(total)]],
+    )
 
 
 def _show_launch(answer: Answer) -> None:
