@@ -42,7 +42,7 @@ def advice_for(replayer: Replayer, what_if: Facts, replay: Replay, run: Engine, 
     """`replay` is that of `what_if` on the engine `run`. Trying chunks needs the schedulers' kernels."""
     adviser = _Adviser(replayer, what_if, replay, run)
     if replay.setup.facts.comms_logger:
-        off = {"DeepSpeed": '"comms_logger": {"enabled": false}'}
+        off = {"DeepSpeed": 'remove the "comms_logger" section; "enabled": false leaves it on'}
         adviser.take_best([("Turn off the logger, which blocks every collective", off, {"comms_logger": False})], 0.0)
     for fact, change in _OVERLAPS.items():
         if settings := _settings(adviser.facts, fact):

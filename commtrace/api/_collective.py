@@ -18,6 +18,7 @@ from commtrace.trace.operations import Op, bus_factor, op_from_name
 from commtrace.trace.vocabulary import facts_from
 
 _LARGEST_BYTES = 2**60
+_LARGEST_USUAL_NODE = 16  # A DGX-2.
 
 
 class CollectiveTime(msgspec.Struct, frozen=True, kw_only=True):
@@ -62,6 +63,8 @@ def collective(
     gpus = stated.gpus or target.gpus_per_node
     placement = placement_alone(range(gpus), target)
     warnings = caveats_of(target, operation, placement)
+    if target.gpu and placement.ranks // placement.nodes > max(_LARGEST_USUAL_NODE, target.gpu.scale_up_domain or 0):
+        warnings.append(f"No usual node joins so many {target.gpu.name}; check --gpus-per-node.")
     if described.calibration and not target.calibration:
         warnings.insert(0, f"The flags describe other hardware than {cluster} does, so its calibration is not used.")
     return CollectiveTimes(

@@ -2,12 +2,13 @@ from pathlib import Path
 
 from commtrace.api._hardware import CatalogSource, hardware
 from commtrace.api._load import load
-from commtrace.replay.contention.jobs_file import read_jobs_file
+from commtrace.replay.contention.jobs_file import blaming_job, read_jobs_file
 from commtrace.replay.contention.outcome import Contention
 from commtrace.replay.contention.study import check_length, study
 from commtrace.replay.contention.tenant import check_placement, shared_cluster, tenant_of
 from commtrace.replay.schedulers import DEFAULT, Options, policies_for
 from commtrace.runtime.errors import blaming
+from commtrace.trace.facts import Facts
 from commtrace.trace.model import Trace
 
 
@@ -36,9 +37,10 @@ def contend(
     traces: dict[object, Trace] = {}
     tenants = []
     for entry in file.jobs:
-        with blaming(f"{jobs}: job {entry.name}"):
-            if (key := (entry.inputs, *entry.assume.known().items())) not in traces:
-                traces[key] = load(entry.inputs, assume=entry.assume.known(), catalog=known)
+        with blaming_job(jobs, entry):
+            assume = entry.assume.known() if isinstance(entry.assume, Facts) else entry.assume
+            if (key := (entry.inputs, repr(assume))) not in traces:
+                traces[key] = load(entry.inputs, assume=assume, catalog=known)
             tenants.append(tenant_of(entry, traces[key], file, known, unfold))
             check_placement(tenants[-1], file.nodes)
             check_length(tenants[-1])

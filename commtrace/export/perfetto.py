@@ -1,6 +1,5 @@
 """A run in the Trace Event Format, which Perfetto and chrome://tracing open: a process per rank, a track per stream."""
 
-import gzip
 import heapq
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,11 +7,10 @@ from pathlib import Path
 import polars as pl
 
 from commtrace.export.replayed import Run
-from commtrace.export.table import event_table
+from commtrace.export.table import ROWS_AT_ONCE, event_table
 from commtrace.runtime.errors import InputError
-from commtrace.runtime.files import replacing
+from commtrace.runtime.files import writing
 
-_ROWS_AT_ONCE = 100_000
 _ARGUMENTS = ("op", "group", "group_size", "size_bytes", "calls", "peer", "call", "step", "algorithm", "finished")
 _END_TO_END = "The input has no start times, so each rank's calls are drawn end to end; --replayed gives a timeline."
 
@@ -21,7 +19,7 @@ def write_perfetto(run: Run, path: Path) -> tuple[int, list[str]]:
     """Gives the number of slices, and what to know about them."""
     slices, remarks = _slices(run)
     slices = _on_tracks(slices)
-    with replacing(path) as temporary, (gzip.open if path.suffix == ".gz" else open)(temporary, "wb") as file:
+    with writing(path) as file:
         file.write(b'{"displayTimeUnit":"ms","traceEvents":[\n')
         for number, part in enumerate(_parts(slices)):
             file.write(b",\n" * bool(number) + part.write_ndjson().rstrip().replace("\n", ",\n").encode())
@@ -87,7 +85,7 @@ def _parts(slices: pl.DataFrame) -> Iterator[pl.DataFrame]:
     )
     for kind in slices.partition_by("kind"):
         held = [name for name in _ARGUMENTS if kind[name].null_count() < kind.height]
-        for part in kind.iter_slices(_ROWS_AT_ONCE):
+        for part in kind.iter_slices(ROWS_AT_ONCE):
             yield part.select(
                 ph=pl.lit("X"),
                 name="label",

@@ -3,13 +3,14 @@
 import codecs
 import contextlib
 import csv
+import gzip
 import io
 import os
 import shutil
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 from commtrace.runtime.errors import InputError
 
@@ -54,6 +55,13 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that appears whole or not at all, compressed if its name ends in .gz."""
+    with replacing(path) as temporary, (gzip.open if path.suffix == ".gz" else open)(temporary, "wb") as file:
+        yield cast("IO[bytes]", file)
 
 
 def write_text(path: Path, text: str) -> None:

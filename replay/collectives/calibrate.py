@@ -171,4 +171,7 @@ def _gaps(fitted: Cluster, samples: Sequence[Sample]) -> Iterator[str]:
         largest = max(one.size_bytes for one in samples)
         yield f"The largest message is {format_bytes(largest)}, which says little of bandwidth; measure up to 1 GiB."
     if (error := error_of(fitted, samples).median) > _POOR_ERROR:
-        yield f"The fit still misses by {format_percent(error)}; the times are noisy, or come from unlike clusters."
+        yield (
+            f"The fit still misses by {format_percent(error)}. The times are noisy or from unlike clusters, or else "
+            f"the ranks were not {fitted.gpus_per_node} to a node; correct that with --assume gpus_per_node=N."
+        )

@@ -1,6 +1,8 @@
 """Jobs files: a `[cluster]` table, and a `[[job]]` table for each job."""
 
-from collections.abc import Mapping
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +11,7 @@ from msgspec import Meta
 
 from commtrace.hardware.cluster_file import ClusterFile, read_cluster_file
 from commtrace.replay.contention.placement import PLACEMENTS
-from commtrace.runtime.errors import InputError, blaming, check_version, unknown_name
+from commtrace.runtime.errors import CommtraceError, InputError, blaming, check_version, unknown_name
 from commtrace.runtime.files import read_toml
 from commtrace.runtime.units import parse_duration_s
 from commtrace.trace.facts import HARDWARE_FACTS, Facts
@@ -19,6 +21,8 @@ FORMAT_VERSION = 1
 EXPLICIT = "explicit"
 
 _LATEST_S = 1e7
+# --assume params=... --assume seq=N
+_ASSUME_FLAGS = re.compile(r"--assume \w+=(?:\.\.\.|\w+)(?: --assume \w+=(?:\.\.\.|\w+))*")
 
 _Count = Annotated[int, Meta(ge=1, le=2**20)]
 _Index = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -44,7 +48,7 @@ _JOB = {
     "placement": (str, "one of " + ", ".join(PLACEMENTS)),
     "nodes": (Annotated[list[_Index], Meta(min_length=1)], "a list of node numbers from 0"),
     "gpus_per_node": (_Count, "a whole number from 1"),
-    "assume": (dict[str, Any], "a table of facts"),
+    "assume": (dict[str, Any] | str | list[str], "a table of facts, or paths of run descriptions and configs"),
     "what_if": (dict[str, Any], "a table of facts"),
 }
 
@@ -57,7 +61,7 @@ class JobEntry(msgspec.Struct, frozen=True, kw_only=True):
     placement: str = PLACEMENTS[0]
     nodes: tuple[int, ...] = ()  # For an explicit placement, in the order of the job's ranks.
     gpus_per_node: int | None = None
-    assume: Facts = Facts()
+    assume: Facts | tuple[Path, ...] = ()
     what_if: Facts = Facts()
 
 
@@ -77,7 +81,7 @@ def read_jobs_file(path: Path) -> JobsFile:
             nodes, cluster = _cluster(top["cluster"], path.parent)
         jobs: dict[str, JobEntry] = {}
         for number, table in enumerate(top["job"], start=1):
-            name = str(table.get("name") or number)
+            name = str(table.get("name") or f"#{number}")
             with blaming(f"job {name}"):
                 if name in jobs:
                     raise InputError("another job has this name; give each its own")
@@ -120,15 +124,15 @@ def _job(name: str, table: Mapping[str, Any], folder: Path) -> JobEntry:
         if arrival_s > _LATEST_S:
             raise InputError(f"{arrival} is too late for the clock to keep its microseconds; count from the first job")
     with blaming("assume"):
-        assume = facts_from(values.get("assume", {}))
+        given = values.get("assume", [])
+        assume = facts_from(given) if isinstance(given, dict) else _paths(given, folder)
     with blaming("what_if"):
         what_if = facts_from(values.get("what_if", {}))
         if shared := [fact for fact in what_if.known() if fact in _CLUSTER and fact != "backend"]:
             raise InputError(f"{shared[0]} is the same for all jobs; set it in [cluster]")
-    paths = [values["input"]] if isinstance(values["input"], str) else values["input"]
     return JobEntry(
         name=name,
-        inputs=tuple(folder / each for each in paths),
+        inputs=_paths(values["input"], folder),
         steps=values["steps"],
         arrival_s=arrival_s,
         placement=EXPLICIT if "nodes" in values else placement,
@@ -137,3 +141,25 @@ def _job(name: str, table: Mapping[str, Any], folder: Path) -> JobEntry:
         assume=assume,
         what_if=what_if,
     )
+
+
+def _paths(given: str | list[str], folder: Path) -> tuple[Path, ...]:
+    return tuple(folder / each for each in ([given] if isinstance(given, str) else given))
+
+
+@contextlib.contextmanager
+def blaming_job(path: object, entry: JobEntry) -> Iterator[None]:
+    try:
+        yield
+    except CommtraceError as error:
+        raise InputError(f"{path}: job {entry.name}: {in_file_terms(str(error))}") from error
+
+
+def in_file_terms(text: str) -> str:
+    """A replay's remark or error names flags, which `contend` does not have."""
+    text = _ASSUME_FLAGS.sub(lambda flags: f"assume = {{ {_assignments(flags[0])} }}", text)
+    return text.replace("--assume", "the job's assume")
+
+
+def _assignments(flags: str) -> str:
+    return ", ".join(pair.replace("=", " = ") for pair in flags.split()[1::2])

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from commtrace.hardware.cluster import Cluster
 from commtrace.replay.contention.dispatch import dispatch
-from commtrace.replay.contention.jobs_file import JobsFile
+from commtrace.replay.contention.jobs_file import JobsFile, in_file_terms
 from commtrace.replay.contention.metrics import outcome_of
 from commtrace.replay.contention.outcome import Contention, Outcome
 from commtrace.replay.contention.tenant import Tenant
@@ -70,7 +70,7 @@ def _by_job(lines_by_job: Mapping[str, Sequence[str]]) -> list[str]:
     jobs = defaultdict(list)
     for job, lines in lines_by_job.items():
         for line in lines:
-            jobs[line].append(job)
+            jobs[in_file_terms(line)].append(job)
     everyone = len(lines_by_job) > 1
     return [
         f"{'All jobs' if everyone and len(names) == len(lines_by_job) else ', '.join(names)}: {line}"

@@ -27,6 +27,11 @@ from commtrace.trace.facts import Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import Op, Role
 
+_LOGGER_ON = (
+    "DeepSpeed's logger blocks every collective, so no scheduler can move one; for the run as it is launched without "
+    "the logger, add what_if = { comms_logger = false }."
+)
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Tenant:
@@ -107,6 +112,9 @@ def tenant_of(entry: JobEntry, trace: Trace, file: JobsFile, catalog: Catalog, u
     if unfold and replay.forecast.workload.stands_for:
         workload = unfolded(workload)
     prediction, recorded = replayer.prediction_of(replay), replay.builder.name == "events"
+    warnings = [*prediction.warnings, *[_LOGGER_ON] * bool(facts.comms_logger)]
+    if not replayer.recorded.facts.step_s and not recorded:  # Nothing was measured, so where it ran is immaterial.
+        warnings = [line for line in warnings if "recorded on this cluster too" not in line]
     return Tenant(
         entry,
         workload,
@@ -115,7 +123,7 @@ def tenant_of(entry: JobEntry, trace: Trace, file: JobsFile, catalog: Catalog, u
         usages_of(workload, own_cluster, node_gbps / cluster.node_gbps, recorded),
         prediction.usd_per_gpu_hour,
         tuple(replay.forecast.assumptions),
-        tuple(prediction.warnings),
+        tuple(warnings),
     )
 
 

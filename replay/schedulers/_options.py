@@ -3,7 +3,7 @@
 import dataclasses
 from typing import TYPE_CHECKING, NamedTuple
 
-from commtrace.runtime.errors import UsageError, unknown_name
+from commtrace.runtime.errors import UsageError, one_of
 
 if TYPE_CHECKING:
     from commtrace.replay.engine.policy import Policy
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 ORDERINGS = ("recorded", "ready", "need")
 ADMISSIONS = ("open", "exclusive")
 WEIGHTINGS = ("none", "remaining-more", "remaining-less", "layer", "idle")
+_CHOICES = {"ordering": ORDERINGS, "admission": ADMISSIONS, "weighting": WEIGHTINGS}
 
 
 class Options(NamedTuple):
@@ -33,9 +34,8 @@ class Options(NamedTuple):
         )
 
     def applied(self, name: str, policy: "Policy") -> "Policy":
-        for what, known in (("ordering", ORDERINGS), ("admission", ADMISSIONS), ("weighting", WEIGHTINGS)):
-            if (value := getattr(self, what)) not in (None, *known):
-                raise UsageError(unknown_name(what, value, known))
+        given = {what: value for what, value in self._asdict().items() if value}
+        given |= {what: one_of(what, given[what], known) for what, known in _CHOICES.items() if what in given}
         if self.chunk_bytes is not None and self.chunk_bytes < 1:
             raise UsageError(f"a chunk size of {self.chunk_bytes} bytes holds nothing; give a size such as 32MiB")
         if self.weighting and not policy.weighting:
@@ -45,4 +45,4 @@ class Options(NamedTuple):
                 f"compression spares the top priority, and the scheduler {name} has no priorities; "
                 "leave it out, or use sincronia"
             )
-        return dataclasses.replace(policy, **{what: value for what, value in self._asdict().items() if value})
+        return dataclasses.replace(policy, **given)

@@ -79,3 +79,9 @@ def test_no_array_library_is_imported():
     code = "import sys, commtrace.api as a; a.collective('all_reduce', 1, {'gpu': 'h100'}); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "scipy", "polars", "numba"} & set(modules)
+
+
+def test_a_node_that_nobody_builds_is_warned_of(cli):
+    flags = ("collective", "all_reduce", "1GiB", "--gpus", 64)
+    assert "check --gpus-per-node" in cli.json(*flags, "--gpu", "h100", "--gpus-per-node", 64)["warnings"][-1]
+    assert not any("--gpus-per-node" in line for line in cli.json(*flags, "--gpu", "gb200")["warnings"])

@@ -2,6 +2,8 @@ import csv
 import gzip
 import itertools
 import json
+import subprocess
+import sys
 from collections import Counter, defaultdict
 
 import polars as pl
@@ -171,3 +173,16 @@ def test_the_documented_python_example_runs(samples, tmp_path, monkeypatch):
     exec(example, names := {})
     comm = api.load(samples / "profiler/gloo_4rank").comm().collect()
     assert names["seconds"]["duration_s"].sum() == pytest.approx(comm["duration_ns"].sum() / 1e9)
+
+
+def test_a_csv_named_gz_is_compressed(samples, tmp_path):
+    for name in ("out.csv", "out.csv.gz"):
+        api.export(samples / "profiler" / "gloo_4rank", to="csv", output=tmp_path / name)
+    assert gzip.decompress((tmp_path / "out.csv.gz").read_bytes()) == (tmp_path / "out.csv").read_bytes()
+
+
+def test_a_dash_is_standard_output(cli, samples, tmp_path):
+    arguments = ["export", samples / "nccl" / "synthetic_nccl_tests.log", "-o", "-", "--to"]
+    printed = subprocess.check_output([sys.executable, "-m", "commtrace", *arguments, "CSV"], cwd=tmp_path, text=True)
+    assert printed.startswith("rank,") and "Wrote" not in printed and not any(tmp_path.iterdir())
+    assert "give -o a path" in cli.error(*arguments, "chakra", status=2)

@@ -256,3 +256,24 @@ def test_a_bad_cluster_is_named(cli, jobs_file, cluster, message):
 )
 def test_a_bad_scheduler_or_option_is_a_wrong_call(cli, jobs_file, flags, message):
     assert message in cli.error("contend", jobs_file(""), *flags.split(), status=2)
+
+
+def test_a_job_takes_its_facts_from_files_and_is_told_of_the_logger(jobs_file, samples):
+    log = samples / "deepspeed" / "synthetic_zero3_64gpu.log"
+    contention = api.contend(jobs_file(f"input = '{log}'\nassume = '{log.with_suffix('.toml')}'"))
+    assert not any("guessed seq" in line for line in contention.assumptions)
+    assert any(line.startswith("#1: DeepSpeed's logger blocks") for line in contention.warnings)
+
+
+def test_a_job_is_asked_for_facts_in_the_files_own_terms(cli, jobs_file):
+    error = cli.error("contend", jobs_file("", model='gpu = "a100"\ngpus = 16\nglobal_batch = 16'))
+    assert "add assume = { params = ..., seq = ... }" in error
+
+
+def test_a_run_that_was_never_measured_gets_no_warning_about_its_recording(jobs_file):
+    assert (
+        api.contend(
+            jobs_file(*['placement = "spread"'] * 2), scheduler="sincronia", weighting="Remaining_More"
+        ).warnings
+        == []
+    )

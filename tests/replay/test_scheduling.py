@@ -73,3 +73,19 @@ def test_one_huge_bucket_is_advised_against_in_elements(write):
 
 def test_deepspeeds_pipeline_engine_is_not_told_to_overlap(write):
     assert api.replay(write(SERIAL + 'framework = "deepspeed"\npp = 2\ngpus_per_node = 2', "run.toml")).advice == []
+
+
+def test_the_logger_is_turned_off_by_removing_its_section(write):
+    first = api.replay(write(SLOW + 'framework = "deepspeed"\nzero = 3\ncomms_logger = true', "run.toml")).advice[0]
+    assert first.what_if == {"comms_logger": False}
+    assert first.settings["DeepSpeed"].startswith('remove the "comms_logger" section')
+
+
+def test_schedulers_that_come_out_equal_get_a_sentence_and_no_table(cli, write):
+    text = cli.text(
+        "replay",
+        write(RUN.replace("2048\nglobal_batch = 64", "2048\nglobal_batch = 65536"), "run.toml"),
+        "--scheduler",
+        "all",
+    )
+    assert "None changes the step by 0.1%." in text

@@ -78,3 +78,9 @@ def test_the_terminal_shows_curves_wins_and_settings(cli, kernel_cache):
 
 def test_stochastic_fitness_needs_samples(cli, cache_of):
     assert "leave out --stochastic" in cli.error("search", "bench", cache_of({"1": 1}, x=[1]), "--stochastic")
+
+
+def test_algorithms_and_budgets_may_be_listed_with_commas(cli, kernel_cache):
+    flags = ("--algorithm", "ils,random", "--algorithm", "mls:improvement=best,neighbours=hamming", "--budget", "10,20")
+    benchmark = cli.json("search", "bench", kernel_cache, *flags, "--runs", 1)
+    assert (len(benchmark["algorithms"]), benchmark["budgets"]) == (3, [10, 20])

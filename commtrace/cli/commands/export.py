@@ -8,16 +8,21 @@ from commtrace.cli.options import PATH, cluster_option, json_option, trace_optio
 from commtrace.cli.terminal import print_json, print_text, print_warnings
 from commtrace.export import ExportFormat
 from commtrace.hardware.catalog import Catalog
+from commtrace.runtime.errors import UsageError
 from commtrace.runtime.units import format_seconds
 
 if TYPE_CHECKING:
     from commtrace.trace.model import Trace
 
+_STDOUT = Path("/dev/stdout")
+
 
 @click.command()
 @trace_options
-@click.option("--to", required=True, type=click.Choice(get_args(ExportFormat)), help="The format to write.")
-@click.option("-o", "--output", required=True, type=PATH, help="A file, or for Chakra a folder.")
+@click.option(
+    "--to", required=True, type=click.Choice(get_args(ExportFormat), case_sensitive=False), help="The format to write."
+)
+@click.option("-o", "--output", required=True, type=PATH, help="A file, - for standard output, or for Chakra a folder.")
 @click.option("--replayed", is_flag=True, help="Export the replay, not the recording. Any what-if flag implies it.")
 @cluster_option
 @json_option
@@ -36,14 +41,15 @@ def export(
 
     Example: commtrace export run.log --gpus 128 --to perfetto -o step.json
     """
+    piped = output in (Path("-"), _STDOUT)
+    if piped and (as_json or to == "chakra"):
+        raise UsageError(f"{'--json' if as_json else 'a Chakra export'} cannot share standard output; give -o a path")
+    output = _STDOUT if piped else output
     done = api.export(trace, what_if, to=to, replayed=replayed, cluster=cluster, catalog=catalog, output=output)
     if as_json:
         print_json(done)
-    elif output.is_file() or output.is_dir():  # Otherwise the export itself may be on standard output.
+    elif not piped:
         run = "the recorded run" if done.step_s is None else f"a replay of {format_seconds(done.step_s)} a step"
-        print_text(
-            f"Wrote {done.path}: {done.events:,} events of {run}"
-            + f", in {done.files:,} files" * (done.files > 1)
-            + "."
-        )
+        files = f", in {done.files:,} files" if done.files > 1 else ""
+        print_text(f"Wrote {done.path}: {done.events:,} events of {run}{files}.")
     print_warnings(done.warnings)

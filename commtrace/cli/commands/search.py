@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
@@ -7,6 +7,7 @@ from commtrace import api
 from commtrace.cli.options import PATH, dask_option, json_option, page_option
 from commtrace.cli.terminal import print_json, print_warnings
 from commtrace.cli.views.search import show_benchmark, show_landscape
+from commtrace.runtime.units import parse_count
 from commtrace.search.optimisers import optimiser_names
 from commtrace.search.space import Neighbours
 
@@ -28,7 +29,7 @@ def search() -> None:
 @search.command()
 @click.argument("caches", metavar="CACHE...", nargs=-1, required=True, type=PATH)
 @click.option("--algorithm", "algorithms", multiple=True, metavar="NAME", help=_ALGORITHM_HELP)
-@click.option("--budget", "budgets", multiple=True, type=click.IntRange(min=1), metavar="N", help=_BUDGET_HELP)
+@click.option("--budget", "budgets", multiple=True, metavar="N,...", help=_BUDGET_HELP)
 @click.option("--runs", default=20, type=click.IntRange(min=1), metavar="N", help="Runs of each.  [default: 20]")
 @click.option("--seed", default=0, show_default=True, help="The same seed gives the same figures.")
 @click.option("--stochastic", is_flag=True, help="Draw one of a point's samples at each call, not their mean.")
@@ -37,12 +38,17 @@ def search() -> None:
 @dask_option
 @page_option
 @json_option
-def bench(caches: tuple[Path, ...], as_json: bool, **options: Any) -> None:
+def bench(
+    caches: tuple[Path, ...], algorithms: tuple[str, ...], budgets: tuple[str, ...], as_json: bool, **options: Any
+) -> None:
     """Compare optimisers by how close they get within a budget.
 
     Example: commtrace search bench cache.json --algorithm ils --algorithm random
     """
-    benchmark = api.search_bench(caches, **options)
+    # After a colon, commas separate one algorithm's settings.
+    names = [name for text in algorithms for name in ([text] if ":" in text else text.split(","))]
+    counts = [parse_count(count) for text in budgets for count in text.split(",")]
+    benchmark = api.search_bench(caches, algorithms=names, budgets=counts, **options)
     if as_json:
         print_json(benchmark)
     else:
@@ -54,7 +60,7 @@ def bench(caches: tuple[Path, ...], as_json: bool, **options: Any) -> None:
 @click.argument("cache", type=PATH)
 @click.option(
     "--neighbours",
-    type=click.Choice(["adjacent", "hamming"]),
+    type=click.Choice(get_args(Neighbours)),
     default="adjacent",
     show_default=True,
     help="Whether a parameter moves to the next value, or to any.",

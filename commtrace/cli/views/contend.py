@@ -38,7 +38,7 @@ def show_contention(contention: Contention) -> None:
     print_list("Assumptions", contention.assumptions)
 
 
-def describe_settings(settings: Mapping[str, Any]) -> str:
+def _settings(settings: Mapping[str, Any]) -> str:
     chunks = f"chunks of {format_bytes(settings['chunk_bytes'])}" if settings["chunk_bytes"] else "whole collectives"
     parts = [f"{settings['ordering']} order", chunks, f"{settings['admission']} admission"]
     parts += [f"weighting {settings['weighting']}"] * bool(settings["weighting"])
@@ -56,7 +56,7 @@ def _traffic(outcome: Outcome) -> str:
 
 def _totals(outcome: Outcome) -> list[tuple[str, str]]:
     return [
-        ("scheduler", f"{outcome.scheduler}: {describe_settings(outcome.settings)}"),
+        ("scheduler", f"{outcome.scheduler}: {_settings(outcome.settings)}"),
         ("all done in", format_duration(outcome.makespan_s)),
         ("GPU utilisation", format_percent(outcome.gpu_utilisation)),
         ("slowdown", f"mean {_factor(outcome.mean_slowdown)}, worst {_factor(outcome.worst_slowdown)}"),
@@ -105,7 +105,7 @@ def _show_jobs(outcome: Outcome) -> None:
                 job.name,
                 str(job.gpus),
                 _runs(job.nodes),
-                format_number(job.steps),
+                format_number(round(job.steps) or job.steps),
                 format_duration(job.wait_s),
                 *map(format_seconds, (job.alone_step_s, job.step_s, job.exposed_comm_s)),
                 _factor(job.slowdown),

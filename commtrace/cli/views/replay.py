@@ -6,6 +6,8 @@ from commtrace.replay.scheduling import ScheduledPrediction
 from commtrace.runtime.units import format_bytes, format_count, format_percent, format_seconds, format_usd
 from commtrace.trace.facts import spell
 
+_VISIBLE_SHARE = 0.001
+
 
 def show_prediction(prediction: ScheduledPrediction) -> None:
     print_fields([(name, text) for name, text in (*_steps(prediction), *_consequences(prediction)) if text])
@@ -29,7 +31,8 @@ def show_prediction(prediction: ScheduledPrediction) -> None:
 def _show_schedulers(prediction: ScheduledPrediction) -> None:
     print_heading("Schedulers")
     default_s = prediction.comparison[0].step_s or 1
-    if len(prediction.comparison) > 1:
+    differ = any(abs(row.saved_s) >= _VISIBLE_SHARE * default_s for row in prediction.comparison)
+    if differ:
         print_table(
             ["<schedulers", "<order", "chunks", "step", "exposed", "change"],
             (
@@ -39,11 +42,14 @@ def _show_schedulers(prediction: ScheduledPrediction) -> None:
                     format_bytes(row.chunk_bytes) if row.chunk_bytes else "whole",
                     format_seconds(row.step_s),
                     format_seconds(row.exposed_comm_s),
-                    format_percent(row.step_s / default_s - 1, signed=True),
+                    format_percent(round(row.step_s / default_s - 1, 3) or 0.0, signed=True),
                 ]
                 for row in prediction.comparison
             ),
         )
+    elif len(prediction.comparison) > 1:
+        print_text(f"None changes the step by {format_percent(_VISIBLE_SHARE)}.")
+        return
     elif len(names := prediction.comparison[0].schedulers) > 1:
         print_text(f"These cannot differ here: {', '.join(names)}.")
     for note in prediction.scheduler_notes:
