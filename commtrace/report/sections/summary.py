@@ -8,7 +8,7 @@ from commtrace.analysis.wording import call_text, counted
 from commtrace.replay.prediction import Prediction
 from commtrace.report.contents import Report
 from commtrace.report.layout import LOWER_BOUND, PREDICTED, Tile, joined
-from commtrace.report.sections.what_ifs import change_of, likely, priced_steps, reference_s
+from commtrace.report.sections.what_ifs import change_of, likely, priced_steps, reference_s, work_of
 from commtrace.runtime.units import (
     format_bandwidth,
     format_count,
@@ -48,9 +48,8 @@ def _what_if_sentence(what_if: Prediction, baseline: Prediction | None) -> str:
     text = f"{setup}, a step would take {format_seconds(what_if.step_s)}"
     text += f" ({span})" if (span := likely(what_if)) else ""
     text += f" against {format_seconds(reference_s(what_if))}{'' if what_if.measured_step_s else ' by the same model'}"
-    batch = what_if.target.get("global_batch")
-    if {"gpus", "global_batch"} & set(what_if.changed) and (not batch or batch != what_if.run.get("global_batch")):
-        text += ", for another amount of work"
+    if (work := work_of(what_if)) != 1:
+        text += f", for {f'{work:.3g}x the' if work else 'another amount of'} work"
     if what_if.usd_per_step:
         count, per = priced_steps(what_if)
         text += f". It would cost {format_usd(count * what_if.usd_per_step)} {per}"

@@ -110,7 +110,7 @@ def _table(rows: Sequence[WhatIf], baseline: Prediction | None) -> Table:
     count, per = priced_steps(rows[0].prediction)
 
     def cells(name: str, one: Prediction) -> list[Cell | str]:
-        work, usd = _work(one), baseline and baseline.usd_per_step
+        work, usd = work_of(one), baseline and baseline.usd_per_step
         cost = one.usd_per_step / work / usd - 1 if one.usd_per_step and usd and work and one.changed else None
         speed = work * one.baseline_step_s / one.step_s if work and one.step_s and one.changed else None
         return [
@@ -132,7 +132,7 @@ def _table(rows: Sequence[WhatIf], baseline: Prediction | None) -> Table:
     )
 
 
-def _work(prediction: Prediction) -> float | None:
+def work_of(prediction: Prediction) -> float | None:
     """The tokens of its step over those of the recorded one. None if the batch is new and the old one unknown."""
     run, target = prediction.run, prediction.target
     if any(name in prediction.changed and name not in run for name in ("global_batch", "seq")):
