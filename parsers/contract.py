@@ -7,7 +7,6 @@ from typing import NamedTuple
 import polars as pl
 
 from commtrace.parsers.sources import Source
-from commtrace.runtime.errors import UsageError
 from commtrace.trace.facts import Facts
 from commtrace.trace.model import Trace
 
@@ -17,15 +16,6 @@ class ReadOptions:
     assumed: Facts = dataclasses.field(default_factory=Facts)  # The user's word, which a parser may need to infer more.
     run: int | None = None  # Which of a file's several runs, from 1; by default the last.
     comm_kernels: tuple[str, ...] = ()  # Further patterns of kernel names that are communication.
-
-
-def chosen_run(file: str, runs: int, wanted: int | None) -> tuple[int, list[str]]:
-    """Which of a file's runs to read, from 1, and the warning that says so if there are several."""
-    if runs == 1:
-        return 1, []
-    if wanted is not None and not 1 <= wanted <= runs:
-        raise UsageError(f"{file} holds {runs} runs; give --run from 1 to {runs}")
-    return wanted or runs, [f"{file} holds {runs} runs; this is run {wanted or runs}. Choose another with --run."]
 
 
 @dataclasses.dataclass(frozen=True)

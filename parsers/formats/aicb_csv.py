@@ -4,10 +4,11 @@ import re
 
 import polars as pl
 
-from commtrace.parsers.contract import FileFormat, ReadOptions, chosen_run
+from commtrace.parsers.contract import FileFormat, ReadOptions
 from commtrace.parsers.formats.aicb_items import EPOCH_END, trace_of
 from commtrace.parsers.lines import line_blocks
 from commtrace.parsers.merge import concatenate
+from commtrace.parsers.run_choice import chosen_run
 from commtrace.parsers.sources import Source
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.files import decode_text

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import polars as pl
 
 from commtrace.parsers.formats.deepspeed.records import STEP_ENDS, Record, is_record
+from commtrace.parsers.run_choice import chosen_among_files
 from commtrace.parsers.sources import Source
-from commtrace.runtime.errors import UsageError
 
 _PROGRESS = (*STEP_ENDS, Record.SUMMARY)
 
@@ -86,15 +86,7 @@ def one_run(records: pl.DataFrame, sources: Sequence[Source], run: int | None) -
     )
     follows = (~pl.col("starts") & (pl.col("first_ms") >= pl.col("last_ms").shift())).fill_null(False)
     runs = files.filter("trains").group_by((~follows).cum_sum().alias("run"), maintain_order=True).agg("file")["file"]
-    chosen, warnings = runs[-1].to_list() if runs.len() else [], []
-    if runs.len() > 1:
-        if run is not None and not 1 <= run <= runs.len():
-            raise UsageError(f"the logs hold {runs.len()} DeepSpeed runs; give --run from 1 to {runs.len()}")
-        chosen = runs[(run or 0) - 1].to_list()
-        warnings.append(
-            f"The logs hold {runs.len()} DeepSpeed runs, or copies of one; this is {sources[chosen[0]].name}. "
-            "Name one file, or choose another with --run."
-        )
+    chosen, warnings = chosen_among_files("DeepSpeed", runs.to_list(), sources, run)
     # With several runs there is no telling to which one another node's log belongs.
     others = files.filter(~pl.col("trains"))["file"].to_list() if runs.len() <= 1 else []
     parts = [records.filter(pl.col("file") == file) for file in (*others, *chosen)]
