@@ -4,7 +4,6 @@ import math
 
 import msgspec
 import polars as pl
-from scipy.optimize import brentq
 
 from commtrace.hardware.cluster import Cluster
 from commtrace.replay.collectives import Placement, collective_cost, placement_of
@@ -50,6 +49,7 @@ def evident_node_gbps(trace: Trace, usual: Cluster) -> float | None:
 
 def _matching_gbps(cluster: Cluster, op: Op, size_bytes: int, placement: Placement, time_s: float) -> float:
     """Infinite for a time that no network would explain."""
+    from scipy.optimize import brentq
 
     def lateness_s(log_gbps: float) -> float:
         network = msgspec.structs.replace(cluster, node_gbps=math.exp(log_gbps))

@@ -29,7 +29,7 @@ class Recovery:
         self._launched = _launched(recording)
         host_s = np.zeros(events.height)
         host_s[self._launched] = recording.host_s[: len(self._launched)]
-        has_host = events["launch_ns"].count() > 0
+        has_host = events["launch_s"].count() > 0
         self._events = events = events.select(
             *_PLACE,
             "rank",

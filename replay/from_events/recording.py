@@ -67,13 +67,14 @@ def _events(trace: Trace) -> pl.DataFrame:
     groups = trace.groups.select("group", group_name="name", group_size="size")
     # A workload that was generated, and so has no clock, leaves its collectives' times to the model.
     generated = pl.col("start_ns").is_null().all() & (pl.col("kind") == Kind.COMM)
-    events = trace.events.filter(pl.col("duration_ns").is_not_null() | generated, pl.col("phase") == Phase.TRAINING)
-    steady = events.filter(pl.col("step").is_in(trace.steps.filter(~pl.col("warmup"))["step"].implode()))
+    kept = (pl.col("duration_ns").is_not_null() | generated) & (pl.col("phase") == Phase.TRAINING)
+    steady = kept & pl.col("step").is_in(trace.steps.filter(~pl.col("warmup"))["step"].unique().implode())
     launch_ns = pl.min_horizontal("launch_ns", "start_ns")
     return (
-        (events if steady.is_empty() else steady)
-        .join(groups, on="group", how="left", maintain_order="left")
-        .with_columns(
+        trace.events.lazy()
+        .filter(steady if trace.events.select(steady.any()).item() else kept)
+        .select(
+            *("event", "kind", "op", "name", "group", "call", "peer", "size_bytes", "asynchronous", "step"),
             pl.col("rank").fill_null(0),
             pl.col("stream").fill_null(_NO_STREAM),
             start_s=(pl.col("start_ns") - launch_ns.min()) / 1e9,
@@ -81,6 +82,8 @@ def _events(trace: Trace) -> pl.DataFrame:
             duration_s=pl.col("duration_ns").clip(0) / 1e9,
         )
         .sort("rank", "start_s", "event", maintain_order=True)
+        .join(groups.lazy(), on="group", how="left", maintain_order="left")
+        .collect(engine="in-memory")
     )
 
 

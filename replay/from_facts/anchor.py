@@ -7,8 +7,6 @@ can be off: its share of the step times the uncertainty of its model. What neith
 import math
 from typing import NamedTuple
 
-from scipy.optimize import brentq
-
 from commtrace.replay.engine import run
 from commtrace.replay.from_facts.step import Fit, Step
 
@@ -27,6 +25,7 @@ class Anchor(NamedTuple):
 
 def anchor(step: Step, measured_s: float | None, fastest_compute: float) -> Anchor:
     """`fastest_compute` is the factor at which the kernels would run at the GPU's peak."""
+    from scipy.optimize import brentq  # Half a second to import, which a replay of events need not pay.
 
     def step_s(fit: Fit) -> float:
         return run(step.workload(fit)).step_s

@@ -7,13 +7,13 @@ import polars as pl
 
 from commtrace.parsers.formats.kineto.document import Distributed
 from commtrace.parsers.formats.kineto.notes import members_of
+from commtrace.parsers.roles import WORLD_DESCRIPTION
 from commtrace.trace.facts import Origin
 from commtrace.trace.operations import Op
 from commtrace.trace.schema import GROUPS
 
 # Until the ranks are combined, a group's name is PyTorch's name for it, this, and its description.
 NAME_SEPARATOR = "\t"
-WORLD_DESCRIPTION = "default_pg"
 # Gloo starts a group's workers one after the other, so their thread ids are close.
 _GLOO_WORKERS = 2
 _SIBLING_THREADS = 3

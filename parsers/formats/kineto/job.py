@@ -9,8 +9,9 @@ from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.kineto import matching
 from commtrace.parsers.formats.kineto.files import numbered_files
 from commtrace.parsers.formats.kineto.groups import NAME_SEPARATOR
-from commtrace.parsers.formats.kineto.roles import described_role, guessed_role, one_of_each_shape
+from commtrace.parsers.formats.kineto.roles import guessed_role, one_of_each_shape
 from commtrace.parsers.merge import merge_facts
+from commtrace.parsers.roles import described_role
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import POINT_TO_POINT, Role
