@@ -51,7 +51,7 @@ def advice_for(replayer: Replayer, what_if: Facts, replay: Replay, run: Engine, 
                 [(change, settings, {fact: True} | ({"overlap_dp": True} if fact == "overlap_gather" else {}))]
             )
     adviser.take_best(list(_buckets(adviser.replay)))
-    return adviser.advice + (_chunking(adviser.replay) if try_chunks else [])
+    return adviser.advice + (chunking_advice(adviser.replay) if try_chunks else [])
 
 
 _Candidate = tuple[str, dict[str, str], dict[str, Any]]
@@ -129,17 +129,18 @@ def _buckets(replay: Replay) -> Iterator[_Candidate]:
             yield change, settings, {"bucket_bytes": size_bytes}
 
 
-def _chunking(replay: Replay) -> list[Advice]:
+def chunking_advice(replay: Replay) -> list[Advice]:
+    """Of equal steps, the largest chunks win. Those that split nothing leave only the new order."""
     workload, before_s = replay.forecast.workload, replay.timeline.step_s
-    movable_bytes = workload.transfers.size_bytes[workload.transfers.movable].sum()
-    sizes = [size for size in _CHUNK_BYTES if 0 < movable_bytes < _MOST_CHUNKS * size]
+    movable_bytes = workload.transfers.size_bytes[workload.transfers.movable]
+    sizes = [size for size in _CHUNK_BYTES if 0 < movable_bytes.sum() < _MOST_CHUNKS * size]
     steps_s = {size: engine_for("bytescheduler", size)(workload).step_s for size in sizes}
     if not steps_s or min(steps_s.values()) > (1 - _WORTHWHILE) * before_s:
         return []
     size = min(steps_s, key=steps_s.__getitem__)
-    change = (
-        f"Send what is needed earliest first, in chunks of {format_bytes(size)}. That takes a scheduler such as "
-        "ByteScheduler: the framework's own setting splits, but does not reorder"
-    )
+    change, settings = "Send what is needed earliest first. That takes a scheduler such as ByteScheduler", {}
+    if size < movable_bytes.max():
+        change += f", with chunks of {format_bytes(size)}: the framework's own setting splits, but does not reorder"
+        settings = _bucket_settings(replay, size)
     what_if = {"scheduler": "bytescheduler", "chunk_bytes": size}
-    return [Advice(change, _bucket_settings(replay, size), what_if, steps_s[size], before_s - steps_s[size])]
+    return [Advice(change, settings, what_if, steps_s[size], before_s - steps_s[size])]

@@ -16,8 +16,12 @@ _MAX_VALUES = 10_000
 _RANGE = re.compile(r"(?P<min>[^:]*?)\.\.(?P<max>[^:]*)(?::(?P<step>.*))?")
 
 
+def key_name(spelling: str) -> str:
+    return "_".join(spelling.lower().replace("-", " ").split())
+
+
 def dimension_name(spelling: str) -> str:
-    name = spelling.strip().lower().replace("-", "_")
+    name = key_name(spelling)
     known = [term.name for term in terms().values() if term.what_if and term.name != "dp"] + [SCHEDULER]
     if name == "dp":
         raise UsageError("dp follows from the other sizes, so it is no dimension; vary gpus, or exclude values of dp")

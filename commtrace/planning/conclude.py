@@ -28,7 +28,8 @@ def answer_of(planner: Planner, effort: Effort) -> Answer:
         raise remarks.nothing_feasible(goal, plans, planner.sieve.pruned)
 
     def winner(goal: Goal, ranked: list[Plan]) -> Plan:
-        return ranked[0] if effort.mode == "shortlist" else _plainest(goal, ranked, recorded)
+        literal = effort.mode == "shortlist" or goal.objective == "first-step"  # Start-up would hide a slower step.
+        return ranked[0] if literal else _plainest(goal, ranked, recorded)
 
     best = winner(goal, eligible)
     ties = [plan for plan in eligible if plan is not best and goal.tied(best, plan)]

@@ -8,7 +8,7 @@ import msgspec
 
 from commtrace.hardware.catalog import Catalog
 from commtrace.planning.candidate import Across
-from commtrace.planning.choices import dimension_name, is_auto, values_of
+from commtrace.planning.choices import dimension_name, is_auto, key_name, values_of
 from commtrace.runtime.errors import UsageError, blaming, check_version, one_of, unknown_name
 from commtrace.runtime.files import read_toml
 from commtrace.runtime.units import parse_count, parse_duration_s, parse_fraction
@@ -106,7 +106,7 @@ def _read_file(path: Path, catalog: Catalog) -> dict[str, Any]:
 
 
 def _typed(options: Mapping[str, Any]) -> dict[str, Any]:
-    named = {name.replace("-", "_"): value for name, value in options.items() if value is not None}
+    named = {key_name(name): value for name, value in options.items() if value is not None}
     return {name: _value(name, value) for name, value in named.items()}
 
 
@@ -117,7 +117,7 @@ def _value(name: str, value: Any) -> Any:
     if name in _CHOICES:
         return one_of(name, str(value), get_args(_CHOICES[name]))
     if name == "space" and isinstance(value, Mapping):
-        return {key.strip().lower().replace("-", "_"): choice for key, choice in value.items()}
+        return {key_name(key): choice for key, choice in value.items()}
     try:
         plain = _READERS[name](str(value)) if name in _READERS else str(value) if isinstance(value, Path) else value
         typed = msgspec.convert([plain] if name == "exclude" and isinstance(plain, str) else plain, kinds[name])

@@ -19,6 +19,7 @@ from commtrace.trace.vocabulary import fact_value
 # Outermost first: what rules out most comes early, and what no rule reads comes last.
 _FIRST = ("gpus", "global_batch", "tp", "cp", "pp", "ep", "micro_batch", "vpp", "zero")
 _LAST = ("gpu", "recompute", "recompute_layers", "fabric", "node_gbps", "oversubscription", "nodes_per_rack", SCHEDULER)
+_NOTES = ("name", "note", "notes", "comment", "comments", "remarks")  # Columns of a shortlist that are for people.
 _GRID_REACH = 4  # The GPU count goes this many times below and above the one that the question points to.
 _SCALE_REACH = 16
 _MAX_GPUS = 131_072
@@ -112,7 +113,7 @@ def read_shortlist(path: Path, recorded: Recorded) -> list[Candidate]:
 
 
 def _row_candidate(row: dict[str, str], recorded: Recorded) -> Candidate:
-    cells = {dimension_name(column): text for column, text in row.items() if column != "dp"}
+    cells = {dimension_name(column): text for column, text in row.items() if column not in ("dp", *_NOTES)}
     own = {name: value_of(name, text, recorded.catalog) for name, text in cells.items()}
     values = recorded.candidate | own
     if "dp" in row:

@@ -32,7 +32,7 @@ def blaming(where: object) -> Iterator[None]:
 
 def check_version(found: object, known: int, what: str, where: object) -> None:
     """`what` is the kind of file, in the plural."""
-    if found != known:
+    if str(found) != str(known):
         raise InputError(
             f"{where}: this release reads {what} of version {known}, not {found!r}; correct that, or upgrade commtrace"
         )

@@ -125,3 +125,13 @@ def test_a_gain_under_one_percent_does_not_change_the_recorded_setup(plan):
 
 def test_a_winner_within_its_error_of_the_recorded_setup_says_so(plan):
     assert "may gain nothing" in plan({"node_gbps": 1650}, {"node_gbps": 1600}).caveats[-1]
+
+
+def test_a_shortlist_may_have_notes_and_spaced_headers(run, write):
+    answer = api.plan(run(), shortlist=write("Name;Micro Batch;Notes\nmine;2;ask Monday\n", "rows.csv"))
+    assert answer.best.settings["micro_batch"] == 2
+
+
+def test_start_up_does_not_hide_the_fastest_first_step(plan):
+    answer = plan({"tp": "1,2,4", "pp": "1,2"}, {"startup_s": 3600})
+    assert answer.picks["first-step"].step_s == min(each.step_s for each in answer.plans)

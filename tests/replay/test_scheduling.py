@@ -1,9 +1,15 @@
 """`commtrace replay` with a scheduler, and its advice."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from commtrace import api
+from commtrace.replay import engine
+from commtrace.replay.advice import chunking_advice
 from commtrace.replay.schedulers import SCHEDULER_NAMES
+from commtrace.trace.facts import Facts
+from tests.replay.workloads import Sketch
 
 RUN = 'gpu = "a100-sxm-80gb"\ngpus = 16\nlayers = 8\nhidden = 2048\nseq = 2048\nglobal_batch = 64\nmicro_batch = 4\n'
 SLOW = RUN + "node_gbps = 100\n"
@@ -89,3 +95,30 @@ def test_schedulers_that_come_out_equal_get_a_sentence_and_no_table(cli, write):
         "all",
     )
     assert "None changes the step by 0.1%." in text
+
+
+def test_advice_to_reorder_is_replayed_and_names_no_chunk_that_splits_nothing(write):
+    path = write(RUN + 'node_gbps = 200\ntp = 2\nzero = 3\nframework = "deepspeed"\noverlap_dp = true', "run.toml")
+    prediction = api.replay(path, scheduler="all")
+    (advice,) = prediction.advice
+    assert api.replay(path, **advice.what_if).step_s == pytest.approx(prediction.step_s - advice.saved_s)
+    assert "chunks" not in advice.change and advice.settings == {}
+
+
+def test_chunks_are_advised_where_a_long_transfer_blocks_an_urgent_one():
+    sketch = Sketch()
+    bulk = sketch.transfer([0, 1], 4.0, stream="side", movable=True)
+    urgent = sketch.transfer([0, 1], 1.0, after=[sketch.compute(0, 0.5)], stream="side", movable=True)
+    sketch.compute(0, 0.0, after=[*bulk, sketch.compute(0, 4.0, after=urgent)])
+    workload = sketch.workload()
+    replay = SimpleNamespace(
+        forecast=SimpleNamespace(workload=workload),
+        timeline=engine.run(workload),
+        setup=SimpleNamespace(facts=Facts(framework="deepspeed", zero=2)),
+        builder=SimpleNamespace(name="events"),
+    )
+    (advice,) = chunking_advice(replay)
+    # In order, 4 + 1 + 4 seconds. Overtaking at once, 0.5 + 1 + 4, and at most one chunk more.
+    assert advice.saved_s == pytest.approx(3.5, abs=0.005)
+    # 4 MiB would end a chunk at the same moment, so the larger wins. DeepSpeed counts 2-byte elements.
+    assert "chunks of 16 MiB" in advice.change and str(8 * 2**20) in advice.settings["DeepSpeed"]

@@ -29,6 +29,7 @@ from commtrace.runtime.units import (
     format_usd,
 )
 
+_MORE = "--all adds the frontiers, the allocation and the pruning."
 _MAX_ROWS = 8
 _MAX_TIED = 3
 _VISIBLE_SHARE = 0.005
@@ -49,10 +50,7 @@ def show_answer(answer: Answer, everything: bool) -> None:
         _show_allocation(answer)
     _show_launch(answer)
     print_heading("Search")
-    if everything:
-        print_text(effort_of(answer.effort))
-    else:
-        print_text(f"{coverage_of(answer.effort)} --all adds the frontiers, the allocation and the pruning.")
+    print_text(effort_of(answer.effort) if everything else f"{coverage_of(answer.effort)} {_MORE}")
     print_list("Assumptions", answer.assumptions)
 
 
