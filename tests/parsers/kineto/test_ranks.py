@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from commtrace import api
-from commtrace.parsers.formats.kineto.roles import described_role, guessed_role
+from commtrace.parsers.formats.kineto.roles import guessed_role
+from commtrace.parsers.roles import described_role
 from tests.parsers.kineto.traces import Rank, comm, has_circle, load
 
 ENDS = [1000, 2700, 3100, 5900, 6400, 9000]
