@@ -54,7 +54,7 @@ def pages(samples, hostile_traces, tmp_path_factory):
     return page
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # Playwright holds this thread's event loop, which later tests may need.
 def browser():
     """The system's Chromium. Without it these tests are skipped, but in CI they fail."""
     give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip

@@ -220,7 +220,8 @@ def _pace(outcome: Outcome, shown: Sequence[Outcome]) -> Chart:
     top = max(value for one in shown for job in one.jobs for value in (1.0, *slowdowns(job)))
     layout = {
         "xaxis": clock,
-        "yaxis": charts.log_axis("step over that alone (x)", (1, top)) | {"autorangeoptions": {"include": [1, top]}},
+        "yaxis": charts.log_axis("step over that alone (x)", (1, top))
+        | {"autorangeoptions": {"include": [0.8, 1.25 * top]}},
         "showlegend": True,
     }
     note = f"The {len(jobs)} jobs that are slowed most." * (len(jobs) < len(outcome.jobs))
