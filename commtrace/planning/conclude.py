@@ -11,14 +11,12 @@ from commtrace.planning.answer import Answer, Effort, Frontiers
 from commtrace.planning.bill import DEFAULT_STEPS, Plan
 from commtrace.planning.candidate import SPLITS
 from commtrace.planning.frontier import hypervolume
-from commtrace.planning.goal import OBJECTIVES, Goal
+from commtrace.planning.goal import NOT_WORTH_A_CHANGE, OBJECTIVES, Goal
 from commtrace.planning.launch import launch_of
 from commtrace.planning.planner import Planner
 from commtrace.planning.recorded import Recorded
 
 _MAX_TIED = 5
-# No model resolves so small a gain, and nobody would try a new layout for it.
-_NOT_WORTH_A_CHANGE = 0.01
 
 
 def answer_of(planner: Planner, effort: Effort) -> Answer:
@@ -105,7 +103,7 @@ def _changes(plan: Plan, recorded: Recorded) -> int:
 def _plainest(goal: Goal, ranked: list[Plan], recorded: Recorded) -> Plan:
     """Of those as good as the first, on its GPUs: the one that changes least, and then splits the model least."""
     first = ranked[0]
-    limit = (goal.figure(first) or 0) * (1 + _NOT_WORTH_A_CHANGE)
+    limit = (goal.figure(first) or 0) * (1 + NOT_WORTH_A_CHANGE)
     as_good = itertools.takewhile(lambda plan: (goal.figure(plan) or 0) <= limit, ranked)
     return min(
         (plan for plan in as_good if all(plan.settings[name] == first.settings[name] for name in ("gpu", "gpus"))),

@@ -8,6 +8,8 @@ import msgspec
 from commtrace.planning.bill import Plan
 from commtrace.planning.question import Objective, Question
 
+# No model resolves so small a gain, and nobody would try a new layout for it.
+NOT_WORTH_A_CHANGE = 0.01
 # Above any plan's figure, so that every plan within the limits comes before every plan outside them.
 _OUTSIDE_LIMITS = 1e30
 

@@ -8,7 +8,7 @@ from commtrace.planning import rules
 from commtrace.planning.bill import DEFAULT_STEPS, Plan
 from commtrace.planning.candidate import LAYOUT, fleet_of, label_of
 from commtrace.planning.fitting import memory_per_copy
-from commtrace.planning.goal import Goal
+from commtrace.planning.goal import NOT_WORTH_A_CHANGE, Goal
 from commtrace.planning.question import Question
 from commtrace.planning.recorded import Recorded
 from commtrace.planning.sieve import Pruned
@@ -47,7 +47,7 @@ def caveats_of(plan: Plan, goal: Goal, recorded: Recorded, baseline: Plan, unexp
     if "gpus" in changes and not recorded.facts.global_batch:
         changes.add("global_batch")
     retrained = [name for name in ("global_batch", "precision", "seq", *MODEL_FACTS) if name in changes]
-    slow = plan.time_high_s / plan.time_s
+    slow, rival = plan.time_high_s / plan.time_s, changes and goal.overrun(baseline) == 1
     doubts = {
         "The input has no step time, so these figures are the models' alone.": not recorded.facts.step_s,
         f"The models cannot explain {format_percent(unexplained_share)} of the recorded step, so how that time "
@@ -61,7 +61,10 @@ def caveats_of(plan: Plan, goal: Goal, recorded: Recorded, baseline: Plan, unexp
         ),
         "At the slow end of its range it overruns the budget.": (plan.usd or 0) * slow > (goal.budget_usd or math.inf),
         "The recorded setup is within its error, so the change may gain nothing.": (
-            changes and goal.overrun(baseline) == 1 and goal.tied(plan, baseline)
+            rival and goal.tied(plan, baseline) and Goal("time").tied(plan, baseline)
+        ),
+        f"The recorded setup was not among the candidates, and has a lower {goal.objective}.": (
+            rival and goal.fitness(baseline) * (1 + NOT_WORTH_A_CHANGE) < goal.fitness(plan)
         ),
     }
     hardware = _gpu_caveats(plan, recorded) if "gpu" in changes else []

@@ -135,3 +135,8 @@ def test_a_shortlist_may_have_notes_and_spaced_headers(run, write):
 def test_start_up_does_not_hide_the_fastest_first_step(plan):
     answer = plan({"tp": "1,2,4", "pp": "1,2"}, {"startup_s": 3600})
     assert answer.picks["first-step"].step_s == min(each.step_s for each in answer.plans)
+
+
+def test_a_winner_that_loses_to_the_recorded_setup_says_so(plan):
+    answer = plan({"gpu": "h100"}, catalog=api.hardware(prices={"h100": 20.0}))
+    assert answer.caveats == ["The recorded setup was not among the candidates, and has a lower cost."]
