@@ -1,5 +1,6 @@
 """Quantities as people type and read them. Everything inside commtrace is in base units."""
 
+import decimal
 import math
 import re
 
@@ -57,7 +58,9 @@ def format_number(value: float | None) -> str:
     """Three significant digits, and never an exponent for everyday values."""
     if value is None:
         return UNKNOWN
-    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
+    if abs(value) >= 99.95:
+        return f"{value:,.0f}"
+    return f"{decimal.Decimal(f'{value:.3g}'):f}" if abs(value) >= 1e-9 else f"{value:.3g}"
 
 
 def _scaled(value: float | None, units: list[tuple[float, str]]) -> str:

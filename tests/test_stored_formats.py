@@ -1,0 +1,44 @@
+"""What users stored opens in every later release. The files in stored/ are never edited; a new version adds one."""
+
+from pathlib import Path
+
+import pytest
+
+from commtrace import api
+
+STORED = Path(__file__).with_name("stored")
+RUN = STORED / "run_v1.toml"
+
+
+def test_a_saved_trace_of_version_1():
+    parsed = api.parse(STORED / "trace_v1")
+    assert (parsed.run["gpus"], parsed.run["backend"]) == (4, "gloo")
+    rows = {"events": 600, "groups": 3, "steps": 12, "ranks": 4, "dependencies": 164, "timers": 0}
+    assert {name: table.height for name, table in parsed.trace.tables().items()} == rows
+    assert api.replay(parsed.trace).baseline_step_s == pytest.approx(0.33, rel=0.01)
+
+
+def test_a_run_description_of_version_1():
+    assert api.replay(RUN).baseline_step_s == pytest.approx(0.5)
+
+
+def test_a_catalog_of_version_1():
+    catalog = api.hardware(STORED / "catalog_v1.toml")
+    assert (catalog.gpu("own").memory_gb, catalog.fabric("own").node_gbps, catalog.prices["own"].spot) == (94, 800, 1)
+
+
+def test_a_cluster_file_of_version_1():
+    assert any("calibrated" in line for line in api.replay(RUN, cluster=STORED / "cluster_v1.toml").assumptions)
+
+
+def test_a_jobs_file_of_version_1(cli):
+    assert all(name in cli.text("contend", STORED / "jobs_v1.toml") for name in ("first", "second"))
+
+
+def test_a_plan_file_of_version_1(cli):
+    plans = cli.json("plan", RUN, "--space", STORED / "plan_v1.toml")["plans"]
+    assert {plan["settings"]["gpus"] for plan in plans} == {16, 32}
+
+
+def test_a_saved_search_space_of_version_1(cli):
+    assert cli.json("search", "landscape", STORED / "space_v1.json")["minima"] >= 1
