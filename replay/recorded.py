@@ -25,9 +25,10 @@ def recorded_setup(
         warnings.append(f"General defaults apply to the {unknown_name('framework', facts.framework, frameworks())}.")
     described, calibration = cluster_facts(cluster, catalog), None
     if all(getattr(facts, name) in (None, value) for name, value in described.known().items()):
-        if supplied := {
+        supplied = {
             name: getattr(described, name) for name in facts.lacks("gpu", "node_gbps") if getattr(described, name)
-        }:
+        }
+        if supplied and (step_s or trace.events["duration_ns"].is_not_null().any()):
             warnings.append(
                 f"The run is taken to have been recorded on this cluster too ({describe(supplied)}). If it was not, "
                 "describe its own with --assume."

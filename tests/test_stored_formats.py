@@ -1,5 +1,6 @@
 """What users stored opens in every later release. The files in stored/ are never edited; a new version adds one."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,14 @@ def test_a_jobs_file_of_version_1(cli):
 def test_a_plan_file_of_version_1(cli):
     plans = cli.json("plan", RUN, "--space", STORED / "plan_v1.toml")["plans"]
     assert {plan["settings"]["gpus"] for plan in plans} == {16, 32}
+
+
+def test_a_plan_history_of_version_1_resumes_though_the_models_have_changed(write):
+    stored = (STORED / "plan_history_v1.csv").read_text()
+    history = write(re.sub(r"models \w+", "models older", stored), "history.csv")
+    answer = api.plan(RUN, file=STORED / "plan_v1.toml", history=history)
+    assert answer.effort.resumed == len(stored.splitlines()) - 2
+    assert any("begun by another release" in warning for warning in answer.warnings)
 
 
 def test_a_saved_search_space_of_version_1(cli):

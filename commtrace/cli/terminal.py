@@ -19,7 +19,7 @@ def printable(text: str) -> str:
 
 
 def _wrapped(text: str, first: str = "", later: str = "") -> str:
-    width = min(shutil.get_terminal_size((_WIDTH, 0)).columns, _WIDTH)
+    width = min(shutil.get_terminal_size((_WIDTH, 0)).columns, _WIDTH) if sys.stdout.isatty() else _WIDTH
     return textwrap.fill(printable(text), width, initial_indent=first, subsequent_indent=later, break_on_hyphens=False)
 
 

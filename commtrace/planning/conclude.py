@@ -74,6 +74,7 @@ def answer_of(planner: Planner, effort: Effort) -> Answer:
         ],
         warnings=[
             *(line for line in prediction.warnings if "fits in GPU memory" not in line),
+            *planner.warnings,
             *remarks.warnings_of(pruned),
             *remarks.idle_options(planner.question, planner.gpus, effort.optimiser),
         ],

@@ -9,13 +9,12 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
-import polars.selectors as cs
 
 from commtrace import __version__
-from commtrace.hardware.catalog import Catalog
+from commtrace.hardware.catalog import Catalog, load_catalog
 from commtrace.planning.candidate import Candidate, Key, key_of
 from commtrace.planning.choices import dimension_name, value_of
 from commtrace.planning.trial import Trial
@@ -24,31 +23,53 @@ from commtrace.runtime.files import read_csv, read_text, write_text
 from commtrace.trace.model import Trace
 
 FORMAT_VERSION = 1
-# "# commtrace plan history, version 1, inputs 0123456789abcdef"
-_HEADER = re.compile(r'"?# commtrace plan history, version (\d+), inputs (\w+)')
+# "# commtrace plan history, version 1, inputs 0123456789abcdef, models 0123456789abcdef"
+_HEADER = re.compile(r'"?# commtrace plan history, version (\d+), inputs (\w+)(?:, models (\w+))?')
 _RESULTS = Trial.__struct_fields__
 _PER_SHARE = ("compute_s", "comm_s", "work")
 
 Record = Callable[[Candidate, Trial], None]
 
 
-def fingerprint(trace: Trace, *others: object) -> str:
-    """Of all that decides a trial. Where the input lies does not, and neither does the order of its rows."""
-    sums = [(len(table), table.select(cs.integer().sum()).rows()) for table in trace.tables().values()]
-    text = msgspec.json.encode([__version__, trace.facts.known(), repr(sums), *others], order="sorted")
-    return hashlib.sha256(text).hexdigest()[:16]
+class Stamp(NamedTuple):
+    """Digests of all that decides a trial."""
+
+    inputs: str  # What the user gave. Every release must compute the same, or it would refuse older histories.
+    models: str  # What the release brought.
 
 
-def read_history(path: Path, catalog: Catalog, inputs: str | None = None) -> dict[Key, Trial]:
-    """The trials so far. With `inputs`, a history that has another fingerprint is refused."""
+class History(NamedTuple):
+    trials: dict[Key, Trial]
+    models: str | None  # Those with which it began.
+
+
+def stamp_of(trace: Trace, catalog: Catalog, settings: object, models: object) -> Stamp:
+    """Where the input lies does not matter, and neither does the order of its rows."""
+    shipped = msgspec.to_builtins(load_catalog())
+    own = [
+        entry
+        for section, entries in msgspec.to_builtins(catalog).items()
+        for name, entry in entries.items()
+        if entry != shipped[section].get(name)
+    ]
+    recorded = [trace.steps["duration_ns"].sum(), trace.events["duration_ns"].sum(), trace.facts.known()]
+    return Stamp(_digest(recorded, own, settings), _digest(__version__, shipped, models))
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:16]
+
+
+def read_history(path: Path, catalog: Catalog, inputs: str | None = None) -> History:
+    """The trials so far. With `inputs`, a history that has another digest of them is refused."""
     if not path.exists() or not (text := read_text(path)):
-        return {}
+        return History({}, None)
     if not (header := _HEADER.match(text)):
         raise InputError(f"{path}: not a history of commtrace plan, so it is left alone; choose another --history")
     check_version(int(header[1]), FORMAT_VERSION, "histories", path)
     if inputs and header[2] != inputs:
         raise InputError(
-            f"{path}: this history is of another trace, catalog, cluster or release; "
+            f"{path}: this history is of another trace, catalog or cluster; "
             "use the inputs that it began with, or choose another --history"
         )
     value = functools.cache(lambda name, cell: value_of(dimension_name(name), cell, catalog))
@@ -61,14 +82,15 @@ def read_history(path: Path, catalog: Catalog, inputs: str | None = None) -> dic
                 trials[key_of(candidate)] = trial
         except (UsageError, msgspec.ValidationError) as error:
             raise InputError(f"{path}, line {line}: {error}; remove the line to have that trial run again") from error
-    return trials
+    return History(trials, header[3] or "unknown")
 
 
 @contextlib.contextmanager
-def appending(path: Path, inputs: str, names: Iterable[str], earlier: dict[Key, Trial]) -> Iterator[Record]:
+def appending(path: Path, stamp: Stamp, names: Iterable[str], earlier: dict[Key, Trial]) -> Iterator[Record]:
     """Yields a function that adds a trial. The file is first renewed whole, as a new search may add columns."""
     columns = [*dict.fromkeys([*names, *sorted({name for key in earlier for name, _ in key})]), *_RESULTS]
-    lines = [f"# commtrace plan history, version {FORMAT_VERSION}, inputs {inputs}\n", _line(columns)]
+    header = f"# commtrace plan history, version {FORMAT_VERSION}, inputs {stamp.inputs}, models {stamp.models}\n"
+    lines = [header, _line(columns)]
     write_text(path, "".join(lines + [_row(columns, dict(key), trial) for key, trial in earlier.items()]))
     with path.open("ab", buffering=0) as file:
 

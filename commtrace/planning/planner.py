@@ -54,6 +54,7 @@ class Planner:
         priced = any(all(map(self.biller.tariff.usd_per_gpu_hour, fleet_of(gpu).types)) for gpu in self.gpus)
         self.goal = goal_of(question, self.baseline, priced)
         self.evaluated: list[tuple[Candidate, Plan]] = []
+        self.warnings: list[str] = []
 
     def _baseline(self) -> Plan:
         # A cluster file describes the hardware on offer, which the recorded run may not have had.
@@ -114,11 +115,17 @@ class Planner:
         subject = self.subject
         # The models' own time for the recorded run changes with almost any change to them.
         unfitted = f"{subject.timer.predict(self.recorded.candidate).unfitted_step_s or 0:.6g}"
-        models = (fitted_constants(), unfitted, subject.uneven_batches)
-        inputs = history.fingerprint(subject.trace, subject.catalog, subject.cluster, models)
-        earlier = history.read_history(path, subject.catalog, inputs)
+        settings, models = (subject.cluster, subject.uneven_batches), (fitted_constants(), unfitted)
+        stamp = history.stamp_of(subject.trace, subject.catalog, settings, models)
+        earlier, begun_with = history.read_history(path, subject.catalog, stamp.inputs)
+        if earlier and begun_with and begun_with != stamp.models:
+            stamp = stamp._replace(models=begun_with)
+            self.warnings.append(
+                f"{path} was begun by another release. Its trials are used as they are, though this one may time "
+                "them differently; choose another --history to replay them."
+            )
         names = [*self.space.dimensions, *itertools.chain(*self._listed), *_SETTLED_BY_SIEVE]
-        with history.appending(path, inputs, names, earlier) as record:
+        with history.appending(path, stamp, names, earlier) as record:
             yield earlier, record
 
     def _optimise(self, runner: Runner, familiar: list[Candidate]) -> str | None:

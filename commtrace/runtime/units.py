@@ -17,23 +17,18 @@ _SIZE_UNITS = {"": 1.0, "b": 1.0} | {
     for suffix, base in (("", 1024), ("ib", 1024), ("b", 1000))
 }
 _COUNT_UNITS = {"": 1.0, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
-_TIME_UNITS = {
-    "": 1.0,
-    "us": 1e-6,
-    "ms": 1e-3,
-    "s": 1.0,
-    "m": 60.0,
-    "min": 60.0,
-    "h": 3600.0,
-    "d": 86400.0,
-    "w": 604800.0,
+_TIME_UNITS = {"": 1.0, "us": 1e-6, "ms": 1e-3} | {
+    spelling: seconds
+    for word, seconds in {"second": 1.0, "minute": 60.0, "hour": 3600.0, "day": 86400.0, "week": 604800.0}.items()
+    for spelling in (word[0], word[:3], word, word + "s")
 }
-_QUANTITY = re.compile(r"\s*(\d[\d_]*\.?\d*(?:e[+-]?\d+)?|\.\d+)\s*([a-z%]*)\s*")
+# Commas only as in 1,000,000: elsewhere one may be a decimal point.
+_QUANTITY = re.compile(r"\s*(\d{1,3}(?:,\d{3})+|\d[\d_]*\.?\d*(?:e[+-]?\d+)?|\.\d+)\s*([a-z%]*)\s*")
 
 
 def _quantity(text: str, units: dict[str, float], what: str) -> float:
     match = _QUANTITY.fullmatch(text.lower())
-    if match and match[2] in units and math.isfinite(value := float(match[1].replace("_", "")) * units[match[2]]):
+    if match and match[2] in units and math.isfinite(value := float(re.sub("[_,]", "", match[1])) * units[match[2]]):
         return value
     raise UsageError(f"{text!r} is not {what}")
 

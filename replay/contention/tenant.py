@@ -113,8 +113,6 @@ def tenant_of(entry: JobEntry, trace: Trace, file: JobsFile, catalog: Catalog, u
         workload = unfolded(workload)
     prediction, recorded = replayer.prediction_of(replay), replay.builder.name == "events"
     warnings = [*prediction.warnings, *[_LOGGER_ON] * bool(facts.comms_logger)]
-    if not replayer.recorded.facts.step_s and not recorded:  # Nothing was measured, so where it ran is immaterial.
-        warnings = [line for line in warnings if "recorded on this cluster too" not in line]
     return Tenant(
         entry,
         workload,

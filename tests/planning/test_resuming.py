@@ -2,14 +2,12 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import msgspec
 import pytest
 
 from commtrace import api
 from commtrace.planning import runner
-from commtrace.planning.history import read_history
 
 SPACE = {"gpu": "a100,h100", "gpus": "16,32", "tp": "auto", "pp": "1,2,4", "micro_batch": "1,2"}
 
@@ -79,13 +77,6 @@ def test_another_file_is_not_overwritten_and_a_bad_row_is_named(plan, write, tmp
     history.write_text(history.read_text().replace("\n16,", "\nx,"))
     with pytest.raises(api.InputError, match="line 3: gpus must be"):
         plan(history=history)
-
-
-def test_a_stored_history_of_version_1_opens():
-    trials = read_history(Path(__file__).parent.parent / "stored" / "plan_history_v1.csv", api.hardware())
-    by_gpu = {dict(key)["gpu"]: trial for key, trial in trials.items()}
-    assert by_gpu["a100-sxm-80gb"].step_s == pytest.approx(2.6)
-    assert by_gpu["a100-sxm-80gb+h100-sxm"].work == (0.5, 0.5)
 
 
 def test_past_the_trial_limit_an_optimiser_comes_near_and_says_that_it_is_not_exact(plan, tmp_path):

@@ -13,8 +13,8 @@ def test_sizes_keep_binary_and_decimal_units_apart(text, size_bytes):
 
 
 def test_counts_durations_and_fractions_take_their_units():
-    assert units.parse_count("300B") == 300 * 10**9
-    assert units.parse_duration_s("2w") == 14 * 24 * 3600
+    assert units.parse_count("300B") == units.parse_count("300,000M") == 300 * 10**9
+    assert units.parse_duration_s("2w") == units.parse_duration_s("14 days") == 14 * 24 * 3600
     assert units.parse_fraction("5%") == pytest.approx(0.05)
 
 
