@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
+from commtrace.trace.operations import Role
 from commtrace.training import flops, traffic
 from commtrace.training.flops import Kernels
 from commtrace.training.job import Job
@@ -19,7 +20,7 @@ class Pass(NamedTuple):
     """One chunk over one micro-batch, in one direction."""
 
     kernels: Kernels
-    blocking: list[Calls]
+    blocking: dict[Role, list[Calls]]
     gathers: list[Calls]  # If this pass is one that gathers weights.
     reduces: list[Calls]
 
@@ -68,9 +69,12 @@ def _pass(job: Job, chunk: int, backward: bool, layer: tuple[Kernels, Kernels]) 
     if backward:
         kernels = kernels.plus(layer[False], layers * job.recomputed_share(chunk % job.layout.pp))
         kernels = kernels.plus(flops.accumulation_kernels(job, params))
+    blocking: dict[Role, list[Calls]] = {}
+    for row in traffic.pass_calls(job, chunk, backward):
+        blocking.setdefault(row.role, []).append(row)
     return Pass(
         kernels,
-        traffic.pass_calls(job, chunk, backward),
+        blocking,
         traffic.weight_calls(job, params, backward) if job.zero == 3 or not backward else [],
         traffic.gradient_calls(job, params) if backward else [],
     )

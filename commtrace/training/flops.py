@@ -25,7 +25,7 @@ class Kernels(NamedTuple):
     launches: float = 0.0
 
     def plus(self, other: "Kernels", times: float = 1.0) -> "Kernels":
-        return Kernels(*(mine + times * theirs for mine, theirs in zip(self, other, strict=True)))
+        return Kernels._make([mine + times * theirs for mine, theirs in zip(self, other, strict=True)])
 
 
 def _matmuls(job: Job, *shapes: tuple[float, float, float], copies: float = 1.0) -> Kernels:

@@ -101,17 +101,17 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
         return Params(model.attention_params / layout.tp, model.experts * model.mlp_params / (layout.ep * layout.etp))
 
     def chunk_params(self, chunk: int) -> Params:
-        """The last stage of a pipeline holds its own copy of a tied embedding."""
-        shares_embedding = self.model.tied_embeddings and self.layout.pp == 1
-        tables = (chunk == 0) + (chunk == self.chunks - 1 and not shares_embedding)
-        layers, layer = self.chunk_layers[chunk], self.layer_params
-        return Params(
-            layers * layer.dense + tables * self.model.embedding_params / self.layout.tp, layers * layer.expert
-        )
+        return self._params(self.chunk_layers[chunk], chunk == 0, chunk == self.chunks - 1)
 
     def stage_params(self, stage: int) -> Params:
-        chunks = [self.chunk_params(chunk) for chunk in range(stage, self.chunks, self.layout.pp)]
-        return Params(sum(chunk.dense for chunk in chunks), sum(chunk.expert for chunk in chunks))
+        return self._params(self.stage_layers(stage), stage == 0, stage == self.layout.pp - 1)
+
+    def _params(self, layers: int, first: bool, last: bool) -> Params:
+        """The last stage of a pipeline holds its own copy of a tied embedding."""
+        shares_embedding = self.model.tied_embeddings and self.layout.pp == 1
+        tables, layer = first + (last and not shares_embedding), self.layer_params
+        embedding = self.model.embedding_params / self.layout.tp
+        return Params(layers * layer.dense + tables * embedding, layers * layer.expert)
 
 
 @cache

@@ -3,7 +3,7 @@
 import numpy as np
 
 from commtrace.replay.engine.board import TIE, Board, Records
-from commtrace.replay.engine.compiling import bare_kernel, int64
+from commtrace.replay.engine.compiling import inlined_kernel, int64
 from commtrace.replay.engine.links import Links, Unsigned
 from commtrace.replay.engine.sharing import share, take_all
 from commtrace.replay.engine.state import HELD, LATENT, NONE, SENDING, Rules, State
@@ -14,12 +14,12 @@ COMPRESSED_SHARE = 0.25
 COMPRESSOR_BYTES_PER_S = 4 * 44.52552017e9
 
 
-@bare_kernel
+@inlined_kernel
 def _tied(one: float, other: float) -> bool:
     return one == other or abs(one - other) <= TIE * min(abs(one), abs(other))
 
 
-@bare_kernel
+@inlined_kernel
 def sort_by_priority(jobs: Records, running: Unsigned) -> None:
     """An insertion sort, since the order changes little from one event to the next. Ties keep the jobs' own order."""
     for place in range(1, len(running)):
@@ -33,14 +33,14 @@ def sort_by_priority(jobs: Records, running: Unsigned) -> None:
         running[hole] = job
 
 
-@bare_kernel
+@inlined_kernel
 def _chunk_share(state: State, transfer: int) -> float:
     task = state.tasks[transfer]
     share: float = min(task["chunk_share"], 1 - task["begun"] * task["chunk_share"])
     return share
 
 
-@bare_kernel
+@inlined_kernel
 def _start(state: State, costs: Costs, index: int, compressed: bool) -> None:
     flow = state.flows[index]
     task, way, part = state.tasks[flow["transfer"]], state.ways[flow["route"]], _chunk_share(state, flow["transfer"])
@@ -56,21 +56,22 @@ def _start(state: State, costs: Costs, index: int, compressed: bool) -> None:
         state.runs[flow["job"]]["plain_bytes"] += part * task["size_bytes"] * way["groups"]
 
 
-@bare_kernel
+@inlined_kernel
 def _hold(links: Links, board: Board, route: int, job: int) -> None:
     for i in range(links.first[route], links.first[route + 1]):
         if links.link[i] < links.ports:
             board.holder[links.link[i]] = job
 
 
-@bare_kernel
+@inlined_kernel
 def admit(state: State, costs: Costs, links: Links, board: Board, rules: Rules, running: Unsigned) -> None:
     """Starts every chunk that may start. Jobs are visited in order, and one that is admitted starts all its offers.
 
     An exclusive job needs its ports free of other jobs' chunks, and a chunk no larger than the last one admitted.
     """
     flows, holder, closed = state.flows, board.holder, False
-    holder[:] = NONE
+    if rules.exclusive:
+        holder[:] = NONE
     for index in range(state.clock[0]["flows"]):
         flow = flows[index]
         if flow["queue"] == NONE or not state.ways[flow["route"]]["gpus"]:
@@ -107,11 +108,12 @@ def admit(state: State, costs: Costs, links: Links, board: Board, rules: Rules, 
         while index != NONE:
             if flows[index]["stage"] == HELD:
                 _start(state, costs, index, rules.compression and not _tied(board.jobs[job]["priority"], top))
-                _hold(links, board, flows[index]["route"], int64(job))
+                if rules.exclusive:
+                    _hold(links, board, flows[index]["route"], int64(job))
             index = flows[index]["next"]
 
 
-@bare_kernel
+@inlined_kernel
 def grant(state: State, links: Links, jobs: Records, rules: Rules, running: Unsigned, capacity: Records) -> None:
     """Capacity goes in priority order, and is shared max-min among equals."""
     flows, count = state.flows, 0

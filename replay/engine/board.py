@@ -44,6 +44,6 @@ class Board(NamedTuple):
     port: Unsigned
     sole_user: Indices  # Per port: the one job that can use it, or -1 if several can.
     job_scratch: Floats  # (2, job)
-    total_s: Floats  # Per port: the sum of `demand_s`. A scheduler may overwrite it.
+    total_s: Floats  # Per port: the sum of `demand_s`, and then some zeros. A scheduler may overwrite it.
     holder: Floats  # Per port, for admission: the job whose chunk is on it.
     weighting: int

@@ -3,7 +3,7 @@
 import numpy as np
 
 from commtrace.replay.engine.board import TIE, Board
-from commtrace.replay.engine.compiling import bare_kernel, int64
+from commtrace.replay.engine.compiling import inlined_kernel, int64
 from commtrace.replay.engine.heap import pop, push
 from commtrace.replay.engine.links import Links, Unsigned
 from commtrace.replay.engine.order import END, Order
@@ -12,14 +12,14 @@ from commtrace.replay.engine.streams import Costs, Progress
 from commtrace.replay.workload import NO_TRANSFER
 
 
-@bare_kernel
+@inlined_kernel
 def enqueue(state: State, progress: Progress, rules: Rules, transfer: int) -> None:
     queue = state.queues[state.tasks[transfer]["queue"]]
     key = state.tasks[transfer]["need"] if rules.by_need else progress.met_s[transfer]
     queue["size"] = push(state.queued[queue["first"] :], queue["size"], key, transfer)
 
 
-@bare_kernel
+@inlined_kernel
 def choose_offers(state: State, costs: Costs, progress: Progress, rules: Rules) -> None:
     """Gives each queue between chunks its most urgent transfer, and drops the flows that have nothing left."""
     clock, flows = state.clock[0], state.flows
@@ -48,7 +48,7 @@ def choose_offers(state: State, costs: Costs, progress: Progress, rules: Rules) 
             flow["rest_s"] = costs.wire_s[flow["transfer"]] * (1 - task["begun"] * task["chunk_share"])
 
 
-@bare_kernel
+@inlined_kernel
 def tally(state: State, costs: Costs, progress: Progress, links: Links, board: Board, running: Unsigned) -> int:
     """Fills the board, chains each job's flows, and gives the number of active jobs."""
     board.total_s[:] = 0.0
@@ -82,7 +82,7 @@ def tally(state: State, costs: Costs, progress: Progress, links: Links, board: B
     return count
 
 
-@bare_kernel
+@inlined_kernel
 def tally_idle(state: State, order: Order, costs: Costs, progress: Progress, board: Board) -> None:
     now_s = state.clock[0]["now_s"]
     for job in board.active:

@@ -6,7 +6,7 @@ import numpy as np
 
 from commtrace.replay.engine.admission import admit, grant, sort_by_priority
 from commtrace.replay.engine.board import Board, Records
-from commtrace.replay.engine.compiling import bare_kernel, int64
+from commtrace.replay.engine.compiling import bare_kernel, inlined_kernel, int64
 from commtrace.replay.engine.heap import pop, push
 from commtrace.replay.engine.links import Links, Unsigned
 from commtrace.replay.engine.offers import choose_offers, enqueue, tally, tally_idle
@@ -83,7 +83,7 @@ def advance(
             return
 
 
-@bare_kernel
+@inlined_kernel
 def _arrive(state: State, progress: Progress, rules: Rules, transfer: int) -> None:
     clock, task = state.clock[0], state.tasks[transfer]
     clock["changed"], task["begun"] = True, 0
@@ -126,7 +126,7 @@ def _follow(state: State, order: Order, costs: Costs, progress: Progress, job: i
         clock["arrivals"] = push(state.arrivals, clock["arrivals"], progress.end_s[run["closing_op"]], ~job)
 
 
-@bare_kernel
+@inlined_kernel
 def _send(state: State, order: Order, costs: Costs, progress: Progress, elapsed_s: float) -> None:
     clock = state.clock[0]
     for index in range(clock["flows"]):

@@ -46,6 +46,10 @@ def check_chunks(entrants: Sequence[Entrant], policy: Policy) -> None:
         )
 
 
+# Totals are padded to whole rounds of a vectorised loop, whose remainder would cost more than the padding.
+_VECTOR = 16
+
+
 class Simulation:
     def __init__(self, entrants: Sequence[Entrant], policy: Policy) -> None:
         check_chunks(entrants, policy)
@@ -218,7 +222,7 @@ def board_of(jobs: Records, uses: NDArray[np.bool_], weighting: int) -> Board:
         np.nonzero(uses)[1].astype(np.uint32),
         np.where(uses.sum(axis=0) == 1, uses.argmax(axis=0), -1).astype(np.int32),
         np.zeros((2, len(jobs))),
-        np.zeros(uses.shape[1]),
+        np.zeros(-(-uses.shape[1] // _VECTOR) * _VECTOR),
         np.zeros(uses.shape[1]),
         weighting,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -65,8 +66,8 @@ def cost_table(job: Job, cluster: Cluster, constants: Constants) -> Floats:
 
 
 def _array(rows: list[list[Price]]) -> Floats:
-    flat = [value for row in rows for price in row for value in price]
-    return np.array(flat, np.float64).reshape(len(rows), -1, len(_FREE))
+    flat = chain.from_iterable(chain.from_iterable(rows))
+    return np.fromiter(flat, np.float64).reshape(len(rows), -1, len(_FREE))
 
 
 class _Pricer:
@@ -80,7 +81,7 @@ class _Pricer:
         """The slots up to REDUCE."""
         job, constants, kernels = self.job, self.constants, demand.kernels
         compute_s = self._kernels_s(kernels)
-        tp, cp, ep = (self._price(row for row in demand.blocking if row.role == role) for role in BLOCKING)
+        tp, cp, ep = [self._price(demand.blocking.get(role)) for role in BLOCKING]
         tp_hidden = constants.tp_hidden if job.overlap_tp else constants.tp_backward_hidden * backward
         if hidden_s := min(tp_hidden * tp.comm_s, compute_s / 2):
             tp, compute_s = tp.hiding(hidden_s), compute_s + constants.overlap_slowdown * hidden_s
@@ -107,7 +108,9 @@ class _Pricer:
     def _kernels_s(self, kernels: Kernels) -> float:
         return self.slowest * kernels_s(kernels, self.job.seq, self.job.kernels, self.rates, self.constants)
 
-    def _price(self, rows: Iterable[Calls]) -> Price:
+    def _price(self, rows: list[Calls] | None) -> Price:
+        if not rows:
+            return _FREE
         latency_s = wire_s = size_bytes = calls = 0.0
         on_network = False
         for row in rows:
@@ -118,7 +121,7 @@ class _Pricer:
             size_bytes += row.calls * row.size_bytes
             calls += row.calls
             on_network |= cost.link == Link.NETWORK
-        return Price(0.0, latency_s, wire_s, size_bytes, calls, on_network) if calls else _FREE
+        return Price(0.0, latency_s, wire_s, size_bytes, calls, on_network)
 
 
 def _widest(placements: Iterable[Placement]) -> Placement:
