@@ -23,6 +23,7 @@ from commtrace.planning.space import read_shortlist, space_of
 from commtrace.planning.trial import Trial
 from commtrace.replay.constants import fitted_constants
 from commtrace.runtime.errors import InputError, UsageError
+from commtrace.runtime.garbage import rare_collections
 from commtrace.runtime.progress import progress
 from commtrace.search.cache import write_cache
 from commtrace.search.optimisers import find_optimiser
@@ -65,6 +66,7 @@ class Planner:
             raise InputError(trial.refusal)
         return self.biller.plan(self.recorded.candidate, trial)
 
+    @rare_collections()
     def explore(self, history_path: Path | None, dask: str | None, to_save: bool = False) -> Effort:
         question, optimiser = self.question, None
         first = self._listed or self.space.with_recorded_layout(self.recorded)

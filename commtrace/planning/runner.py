@@ -16,6 +16,7 @@ from commtrace.planning.recorded import Recorded
 from commtrace.planning.trial import Timer, Trial
 from commtrace.replay.replayer import Replayer
 from commtrace.runtime.executor import executor_for
+from commtrace.runtime.garbage import rare_collections
 from commtrace.trace.model import Trace
 
 # A worker takes about two seconds to import Numba and load the kernels.
@@ -54,6 +55,7 @@ def _timer_of(subject: bytes) -> Timer:
     return timer
 
 
+@rare_collections()
 def _run_batch(task: tuple[bytes, Sequence[Candidate]]) -> list[Trial]:
     subject, batch = task
     return list(map(_timer_of(subject).trial, batch))
