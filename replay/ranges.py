@@ -4,22 +4,27 @@ The errors of the three kinds of change that have measurements are fitted. The o
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
+from commtrace.hardware.catalog import Gpu
+from commtrace.replay.collectives import placement_of
+from commtrace.replay.collectives.caveats import caveats_of
 from commtrace.replay.constants import Constants
 from commtrace.replay.forecast import Setup
 from commtrace.replay.roofline import is_measured
 from commtrace.replay.what_if import MODEL_FACTS
 from commtrace.trace.facts import Origin
+from commtrace.trace.operations import Op
 from commtrace.training.defaults import shape_known
 
 _RERUN = 0.01  # The same job differs by this much from one day to the next.
 _UNANCHORED = 0.25
+_LONGEST_MEASURED_LEAP = 3.2  # In peak FLOP/s: from the A100 to the H100.
 _UNMEASURED_GPU = 0.2
 _UNKNOWN_SHAPE = 0.05
 _PER_DEFAULT = 0.015
 _NEW_MODEL = 0.12
-# Of the exposed communication that a what-if adds or removes; twice that if the recorded network was not stated.
+# Of the exposed communication that a what-if adds or removes; twice that on links unstated or unmeasured.
 _COLLECTIVE_MODEL = 0.2
 
 # A run that the models miss by more than their usual tenth differs in some way that a what-if may not keep.
@@ -36,6 +41,19 @@ def _doublings(recorded: Setup, target: Setup, name: str) -> float:
     return abs(math.log2((getattr(target.facts, name) or 1) / (getattr(recorded.facts, name) or 1)))
 
 
+def _leap(gpus: Sequence[Gpu]) -> float:
+    """How much further apart the GPUs are than those of any measured pair."""
+    peaks = [gpu.bf16_tflops for gpu in gpus] or [1.0]
+    return math.sqrt(max(1.0, math.log(max(peaks) / min(peaks), _LONGEST_MEASURED_LEAP)))
+
+
+def _links_in_doubt(recorded: Setup, target: Setup) -> bool:
+    unstated = recorded.facts.origins.get("node_gbps", Origin.DERIVED) == Origin.DERIVED
+    if unstated and (recorded.facts.gpus or 1) > recorded.cluster.domain_gpus:
+        return True
+    return bool(caveats_of(target.cluster, Op.ALL_REDUCE, placement_of(range(target.facts.gpus or 1), target.cluster)))
+
+
 def errors_of(
     recorded: Setup, target: Setup, changed: Collection[str], comm_shift: float, constants: Constants
 ) -> dict[str, float]:
@@ -46,21 +64,16 @@ def errors_of(
         gpus = [gpu for gpu in (recorded.cluster.gpu, target.cluster.gpu, *target.stage_gpus) if gpu]
         distance = sum(_doublings(recorded, target, name) for name in _SIZES) + len(set(changed) & set(_SWITCHES))
         new_kernels = "gpu" in changed or "precision" in changed
-        network_guessed = (
-            facts.origins.get("node_gbps", Origin.DERIVED) == Origin.DERIVED
-            and (facts.gpus or 1) > recorded.cluster.domain_gpus
-        )
+        unmeasured = new_kernels and not all(is_measured(gpu, constants) for gpu in gpus)
         errors |= {
             "run-to-run noise": _RERUN,
-            "a new GPU or precision": spread.gpu * new_kernels,
-            "a GPU without measurements": _UNMEASURED_GPU
-            * new_kernels
-            * any(not is_measured(g, constants) for g in gpus),
+            "a new GPU or precision": spread.gpu * new_kernels * _leap(gpus),
+            "a GPU without measurements": _UNMEASURED_GPU * unmeasured,
             "an unknown model shape": _UNKNOWN_SHAPE * new_kernels * (not shape_known(facts)),
             "a new layout": spread.layout * distance**0.25,
             "a new GPU count": spread.scale * math.sqrt(_doublings(recorded, target, "gpus")),
             "a new model": _NEW_MODEL * any(name in changed for name in (*MODEL_FACTS, "seq")),
-            "the collective model": _COLLECTIVE_MODEL * abs(comm_shift) * (2 if network_guessed else 1),
+            "the collective model": _COLLECTIVE_MODEL * abs(comm_shift) * (1 + _links_in_doubt(recorded, target)),
             "defaults": _PER_DEFAULT * math.sqrt(len(facts.lacks("gpu", "zero", "vocab", "recompute", "precision"))),
         }
     return {name: error for name, error in errors.items() if error}

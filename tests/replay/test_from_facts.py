@@ -153,6 +153,7 @@ def test_the_range_widens_with_distance_defaults_and_unmeasured_hardware():
     assert width({"gpus": 64}) < width({"gpus": 4096})
     assert width({"gpu": "b200"}, zero=1, recompute="none", precision="bf16") < width({"gpu": "b200"})
     assert width({"gpu": "b200"}) < width({"gpu": "mi300x"})
+    assert width({"gpu": "h100"}, gpu="a100", step_s=15) < width({"gpu": "b200"}, gpu="a100", step_s=15)
     assert width({"gpu": "b200"}) < width({"gpu": "b200"}, step_s=None)
 
 

@@ -8,7 +8,7 @@ from commtrace.analysis.wording import counted
 from commtrace.planning.allocation import Allocation, Total
 from commtrace.planning.answer import Answer
 from commtrace.planning.bill import Plan
-from commtrace.planning.wording import PICK_NAMES, effort_of, goal_text, hardware_of, layout_of
+from commtrace.planning.wording import alternatives_of, effort_of, goal_text, hardware_of, layout_of
 from commtrace.report.layout import (
     PREDICTED,
     Cell,
@@ -144,17 +144,10 @@ def _dots(plans: Sequence[Plan], frontier: Sequence[Plan]) -> Sequence[Plan]:
 
 
 def _alternatives(answer: Answer) -> Section:
-    named = [
-        ("best", answer.best),
-        ("safe even if slow", answer.safe),
-        ("tied, least change", answer.least_change),
-        *(("tied", plan) for plan in answer.tied if plan is not answer.least_change),
-        *((PICK_NAMES[objective], plan) for objective, plan in answer.picks.items()),
-        ("recorded", answer.baseline),
-    ]
+    named = [("; ".join(names), plan) for names, plan in alternatives_of(answer, len(answer.tied))]
     return section(
         "Alternatives",
-        plans_table("", [(name, plan) for name, plan in named if plan], answer.baseline),
+        plans_table("", named, answer.baseline),
         Text("The fastest, the cheapest and so on are picked whatever your limits.", muted=True),
     )
 
