@@ -21,7 +21,7 @@ def bssi_order(demands, weights):
     demands, jobs = np.array(demands, float), np.zeros(len(weights), JOB)
     jobs["note"] = weights
     board = board_of(jobs, demands > 0, 0)
-    board.demand_s[:], board.total_s[:] = demands.T, demands.sum(axis=0)
+    board.demand_s[:], board.total_s[: demands.shape[1]] = demands.T, demands.sum(axis=0)
     bssi(board)
     return np.argsort(jobs["priority"]).tolist()
 
