@@ -116,7 +116,7 @@ def admit(state: State, costs: Costs, links: Links, board: Board, rules: Rules, 
 @inlined_kernel
 def grant(state: State, links: Links, jobs: Records, rules: Rules, running: Unsigned, capacity: Records) -> None:
     """Capacity goes in priority order, and is shared max-min among equals."""
-    flows, count = state.flows, 0
+    flows, count, full = state.flows, 0, int64(0)
     for link in range(links.links):
         capacity[link]["spare"] = 1.0
     for place, job in enumerate(running):
@@ -130,7 +130,8 @@ def grant(state: State, links: Links, jobs: Records, rules: Rules, running: Unsi
             last or (rules.prioritised and not _tied(jobs[job]["priority"], jobs[running[place + 1]]["priority"]))
         ):
             if count == 1:
-                flows[state.rising[0]]["speed"] = take_all(links, flows[state.rising[0]]["route"], capacity)
+                flow = flows[state.rising[0]]
+                flow["speed"], full = take_all(links, flow["route"], capacity, full)
             else:
                 share(links, flows, state.rising[:count], capacity)
             count = 0

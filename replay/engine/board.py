@@ -37,11 +37,10 @@ class Board(NamedTuple):
 
     jobs: Records  # Of JOB.
     active: Unsigned  # The jobs that have an offer.
-    demand_s: (
-        Floats  # (port, job): the time that the job's offers still need there. A scheduler may overwrite it with 0.
-    )
+    demand_s: Floats  # (port, job): the time that the job's offers still need there.
     first_port: Unsigned  # Job j can use the ports `port[first_port[j]:first_port[j + 1]]`.
     port: Unsigned
+    user: Unsigned  # The job of each entry of `port`.
     sole_user: Indices  # Per port: the one job that can use it, or -1 if several can.
     job_scratch: Floats  # (2, job)
     total_s: Floats  # Per port: the sum of `demand_s`, and then some zeros. A scheduler may overwrite it.

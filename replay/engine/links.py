@@ -13,6 +13,8 @@ from commtrace.replay.workload import Floats, Route
 Unsigned = NDArray[np.uint32]  # An index that cannot be negative spares Numba a test at every use.
 Loads = Mapping[Hashable, float]
 
+FLAGGED_LINKS = 63  # As many as a signed word has bits for.
+
 
 class Links(NamedTuple):
     """Route r fills `link[i]` to the share `load[i]` at full speed, for i from `first[r]` up to `first[r + 1]`."""
@@ -21,18 +23,20 @@ class Links(NamedTuple):
     link: Unsigned
     load: Floats
     rate: Floats  # Per route: one GPU's rate at full speed, which is what fair sharing equalises.
+    bits: NDArray[np.int64]  # Per route: `1 << link` for each of its links below FLAGGED_LINKS.
     links: int
     ports: int  # The links numbered below this are those that jobs can share.
 
 
 def links_from(loads_by_route: Sequence[Loads], rates: Sequence[float], ports: Sequence[Hashable] = ()) -> Links:
     numbers = {name: number for number, name in enumerate(ports)}
-    link = [numbers.setdefault(name, len(numbers)) for loads in loads_by_route for name in loads]
+    by_route = [[numbers.setdefault(name, len(numbers)) for name in loads] for loads in loads_by_route]
     return Links(
         np.cumsum([0, *map(len, loads_by_route)], dtype=np.uint32),
-        np.array(link, np.uint32),
+        np.array([link for own in by_route for link in own], np.uint32),
         np.array([load for loads in loads_by_route for load in loads.values()], np.float64),
         np.array(rates, np.float64),
+        np.array([sum(1 << link for link in own if link < FLAGGED_LINKS) for own in by_route], np.int64),
         len(numbers),
         len(ports),
     )

@@ -52,11 +52,11 @@ def choose_offers(state: State, costs: Costs, progress: Progress, rules: Rules) 
 def tally(state: State, costs: Costs, progress: Progress, links: Links, board: Board, running: Unsigned) -> int:
     """Fills the board, chains each job's flows, and gives the number of active jobs."""
     board.total_s[:] = 0.0
+    for i in range(len(board.port)):
+        board.demand_s[board.port[i], board.user[i]] = 0.0
     for job in running:
         offer, state.runs[job]["first_flow"] = board.jobs[job], NONE
         offer["left_s"], offer["whole_s"], offer["depth"], offer["waiting_since_s"] = 0.0, 0.0, np.inf, np.inf
-        for i in range(board.first_port[job], board.first_port[job + 1]):
-            board.demand_s[board.port[i], job] = 0.0
     for index in range(state.clock[0]["flows"]):
         flow = state.flows[index]
         job, transfer, route = flow["job"], flow["transfer"], flow["route"]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from commtrace.replay.engine.board import Records
-from commtrace.replay.engine.compiling import bare_kernel, inlined_kernel
-from commtrace.replay.engine.links import Links
+from commtrace.replay.engine.compiling import bare_kernel, inlined_kernel, int64
+from commtrace.replay.engine.links import FLAGGED_LINKS, Links
 from commtrace.replay.workload import Indices
 
 _TOLERANCE = 1e-12
@@ -28,16 +28,22 @@ CAPACITY = np.dtype([("spare", "f8"), ("demand", "f8")])
 
 
 @inlined_kernel
-def take_all(links: Links, route: int, capacity: Records) -> float:
-    """`share` for one flow, which is the usual case under priorities. Gives its speed."""
+def take_all(links: Links, route: int, capacity: Records, full: int) -> tuple[float, int]:
+    """`share` for one flow, which is the usual case under priorities. Gives its speed, and the new `full`.
+
+    `full` flags links known to have nothing left, as in `Links.bits`. Most flows meet one, and are done at once.
+    """
+    if links.bits[route] & full:
+        return 0.0, full
     speed = 1.0
     for i in range(links.first[route], links.first[route + 1]):
         speed = min(speed, capacity[links.link[i]]["spare"] / links.load[i])
-    if speed:
-        for i in range(links.first[route], links.first[route + 1]):
-            spare = capacity[links.link[i]]["spare"] - speed * links.load[i]
-            capacity[links.link[i]]["spare"] = spare if spare > _TOLERANCE else 0.0
-    return speed
+    for i in range(links.first[route], links.first[route + 1]):
+        link = int64(links.link[i])
+        spare = capacity[link]["spare"] - speed * links.load[i]
+        capacity[link]["spare"] = spare if spare > _TOLERANCE else 0.0
+        full |= 1 << link if spare <= _TOLERANCE and link < FLAGGED_LINKS else 0
+    return speed, full
 
 
 @bare_kernel

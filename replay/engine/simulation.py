@@ -214,12 +214,14 @@ class Simulation:
 
 def board_of(jobs: Records, uses: NDArray[np.bool_], weighting: int) -> Board:
     """`uses` is (job, port). Every job starts out active."""
+    user, port = np.nonzero(uses)
     return Board(
         jobs,
         np.arange(len(jobs), dtype=np.uint32),
         np.zeros(uses.shape[::-1]),
         _firsts(uses.sum(axis=1)).astype(np.uint32),
-        np.nonzero(uses)[1].astype(np.uint32),
+        port.astype(np.uint32),
+        user.astype(np.uint32),
         np.where(uses.sum(axis=0) == 1, uses.argmax(axis=0), -1).astype(np.int32),
         np.zeros((2, len(jobs))),
         np.zeros(-(-uses.shape[1] // _VECTOR) * _VECTOR),

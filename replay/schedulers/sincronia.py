@@ -26,17 +26,19 @@ def _largest(values: Floats, first: bool) -> int:
 
 @inlined_kernel
 def _select_and_scale(demand_s: Floats, weight: Floats, score: Floats) -> int:
-    """The job with the least weight for its demand on one port.
+    """The job with the least weight for its demand on one port. Jobs already placed weigh infinitely much.
 
     The loops are dense and free of branches, since mispredictions would cost more than the idle entries do.
     """
     for job in range(len(score)):
         score[job] = demand_s[job] / weight[job] if demand_s[job] > 0 else 0.0
     last = _largest(score, False)
-    ratio = weight[last] / demand_s[last] if demand_s[last] > 0 else 0.0
+    if not score[last]:
+        return last
+    ratio = weight[last] / demand_s[last]
     for job in range(len(score)):
         scaled = weight[job] - ratio * demand_s[job]
-        weight[job] = scaled if scaled > TIE * weight[job] else 0.0
+        weight[job] = scaled if scaled >= TIE * weight[job] else 0.0
     return last
 
 
@@ -58,13 +60,13 @@ def bssi(board: Board) -> None:
         last = int64(board.sole_user[bottleneck])
         if last < 0:
             last = low + _select_and_scale(board.demand_s[bottleneck][low:high], weight, score)
-        if not board.demand_s[bottleneck, last]:
+        if board.jobs[last]["priority"] or not board.demand_s[bottleneck, last]:
             total_s[bottleneck] = 0.0  # Only rounding was left on it.
             continue
         board.jobs[last]["priority"], place = place, place - 1
+        weight[last - low] = np.inf
         for i in range(board.first_port[last], board.first_port[last + 1]):
             total_s[board.port[i]] -= board.demand_s[board.port[i], last]
-            board.demand_s[board.port[i], last] = 0.0
 
 
 @bare_kernel
