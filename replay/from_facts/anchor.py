@@ -22,6 +22,10 @@ class Anchor(NamedTuple):
     stall_s: float = 0.0
     impossible: bool = False  # The measured step is shorter than the hardware allows.
 
+    def strained_s(self, measured_s: float | None) -> float:
+        """What only far slower transfers could absorb. It may as well have been a stall."""
+        return max(0.0, (measured_s or 0.0) - self.stall_s - SLOWEST_COMPUTE * self.unfitted_step_s)
+
 
 def anchor(step: Step, measured_s: float | None, fastest_compute: float) -> Anchor:
     """`fastest_compute` is the factor at which the kernels would run at the GPU's peak."""

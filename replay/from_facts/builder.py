@@ -1,5 +1,6 @@
 """The builder that works from run facts."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -22,6 +23,7 @@ from commtrace.training.job import Job, job_of
 from commtrace.training.memory import stage_memory
 
 _IMPLAUSIBLY_FAST = 0.7
+_WORTH_A_WARNING = 0.05  # Of the measured step.
 _NEED_SHAPE = ("tp", "pp", "vpp", "cp", "ep", "etp", "seq", "sequence_parallel", "recompute_layers", *MODEL_FACTS)
 # Defaults that change a prediction enough to be worth stating.
 _STATED = (
@@ -53,6 +55,7 @@ class FactsBuilder:
         self._load, self._offload_s = _load_of(step.job, step.workload(self._anchor.fit)), step.offload_s
         # A stand-in was chosen to agree with the measured step, so agreeing with it would be no evidence.
         self.unfitted_step_s = None if stand_ins else self._anchor.unfitted_step_s
+        self._strained_s = self._anchor.strained_s(facts.step_s)
         self._work_known = not recorded.facts.lacks("seq", "global_batch")
         self._assumptions = (
             *stand_ins,
@@ -79,11 +82,11 @@ class FactsBuilder:
         return Forecast(
             step.with_stall(workload, stalls_s[0]) if stalls_s[0] else workload,
             shorter_s=stalls_s[0] - min(stalls_s) + min(offload_doubt_s, step.offload_s) + guessed_s / 2,
-            longer_s=max(stalls_s) - stalls_s[0] + offload_doubt_s + guessed_s,
+            longer_s=max(stalls_s) - stalls_s[0] + offload_doubt_s + guessed_s + self._strained_gain_s(job, workload),
             flops_per_step=_step_flops(job) if self._work_known else None,
             memory=memory_fit(job, gpu, target.stage_gpus) if knows_shape and self._work_known else None,
             assumptions=(*self._assumptions, *[offload.ASSUMPTION] * bool(offload_doubt_s)),
-            warnings=self._doubts(),
+            warnings=tuple(self._doubts()),
         )
 
     def _stalls_s(self, job: Job, workload: Workload) -> list[float]:
@@ -92,6 +95,13 @@ class FactsBuilder:
             return [0.0]
         loads = zip(_load_of(job, workload), self._load, strict=True)
         return [*(stall_s * now / then for now, then in loads if then), stall_s]
+
+    def _strained_gain_s(self, job: Job, workload: Workload) -> float:
+        """What quicker transfers win back of the strained time. Had it been a stall, it would follow the work."""
+        if not (self._strained_s and self._load.comm_s):
+            return 0.0
+        load = _load_of(job, workload)
+        return self._strained_s * max(0.0, load.flops / self._load.flops - load.comm_s / self._load.comm_s)
 
     def _guessed_gain_s(self, job: Job, workload: Workload) -> float:
         """Where the work was chosen to fill the step, a faster GPU may gain less, or somewhat more."""
@@ -106,23 +116,27 @@ class FactsBuilder:
             return []
         return [f"Fitted to the measured step: compute time x{fit.compute:.2f}, transfer time x{fit.comm:.2f}."]
 
-    def _doubts(self) -> tuple[str, ...]:
-        measured_s, stall_s = self.recorded.facts.step_s or 0, self._anchor.stall_s
+    def _doubts(self) -> Iterator[str]:
+        measured_s, stall_s, fit = self.recorded.facts.step_s or 0, self._anchor.stall_s, self._anchor.fit
         if self._anchor.impossible:
-            return (
+            yield (
                 f"The measured step, {format_seconds(measured_s)}, is shorter than this hardware allows for this "
                 "model, so one of the facts is wrong; check the GPU, the network and the batch. The figures below "
-                "are the models' own, with no fit.",
+                "are the models' own, with no fit."
             )
-        if self._anchor.fit.compute < _IMPLAUSIBLY_FAST:
-            return ("The measured step is far shorter than such runs usually take; check the GPU, batch and layout.",)
-        if stall_s > 0.05 * measured_s:
-            return (
+        if fit.compute < _IMPLAUSIBLY_FAST:
+            yield "The measured step is far shorter than such runs usually take; check the GPU, batch and layout."
+        if stall_s > _WORTH_A_WARNING * measured_s:
+            yield (
                 f"The models cannot explain {format_percent(stall_s / measured_s)} of the measured step. That time "
                 "follows the work per GPU, and faster hardware does not shorten it; the range spans its possible "
-                "causes: the host, compute or the network. A profiler trace would tell them apart.",
+                "causes: the host, compute or the network. A profiler trace would tell them apart."
             )
-        return ()
+        if self._strained_s > _WORTH_A_WARNING * measured_s:
+            yield (
+                f"To fit the measured step, transfers are taken to be {fit.comm:.1f} times as slow as modelled. The "
+                "range allows for a stall instead; check the recorded network, and give it with --assume node_gbps=N."
+            )
 
 
 def _step_flops(job: Job) -> float:

@@ -138,6 +138,19 @@ def test_a_stalled_run_gains_little_from_a_faster_gpu_and_its_range_spans_the_ca
     assert any("cannot explain" in warning for warning in prediction.warnings)
 
 
+def test_time_that_only_slow_transfers_could_absorb_may_be_a_stall():
+    slow_network = {"global_batch": 32, "fabric": "ethernet", "node_gbps": 25}
+    modelled_s = api.replay(described(**slow_network, step_s=None)).step_s
+    healthy, strained = (
+        api.replay(described(**slow_network, step_s=factor * modelled_s), {"node_gbps": 3200}) for factor in (1.1, 1.8)
+    )
+    assert strained.unexplained_s == 0
+    # Of the 80% excess, the 45% beyond what compute could be off by may stay on any network.
+    assert healthy.step_high_s - healthy.step_s < 0.1 * modelled_s
+    assert strained.step_high_s - strained.step_s > 0.4 * modelled_s
+    assert [any("as slow as modelled" in text for text in each.warnings) for each in (healthy, strained)] == [0, 1]
+
+
 def test_a_step_that_beats_the_hardware_is_not_fitted():
     prediction = api.replay(described(step_s=0.5))
     assert prediction.baseline_step_s == prediction.unfitted_step_s > 6 * 7.5e9 * 256 * 8192 / (32 * 989e12)
