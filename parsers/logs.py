@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from commtrace.parsers.batches import batches
 from commtrace.parsers.contract import LogFormat, ReadOptions
 from commtrace.parsers.formats import log_formats
+from commtrace.parsers.log_batches import batches
 from commtrace.parsers.run_choice import chosen_run
 from commtrace.parsers.sources import Source
 from commtrace.runtime.errors import InputError, UsageError

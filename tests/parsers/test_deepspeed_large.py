@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 from pytest import approx
 
 from commtrace import api
-from commtrace.parsers import batches, lines, logs
+from commtrace.parsers import lines, log_batches, logs
 from commtrace.parsers.formats.deepspeed import FORMAT
 from commtrace.parsers.lines import line_blocks
 from commtrace.parsers.sources import Source
@@ -60,7 +60,7 @@ def as_if_large(monkeypatch):
     def shrink():
         condense = importlib.import_module("commtrace.parsers.formats.deepspeed.condense")
         for module, values in {
-            batches: {"SIFT_FROM_BYTES": 0, "_BATCH_LINES": 150},
+            log_batches: {"SIFT_FROM_BYTES": 0, "_BATCH_LINES": 150},
             lines: {"CHUNK_BYTES": 2**14},
             logs: {"_CONDENSE_ROWS": 150},
             condense: {"KEPT_CALLS": 50, "KEPT_STEPS": 4, "MOST_KEPT_CALLS": 80, "KEPT_STEP_LINES": 20, "THINNING": 7},
