@@ -29,6 +29,8 @@ _CONTAINER_TIME = (
     r"^(\[pod/\S+\] )?\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d) (?:std(?:out|err) [FP] )?"
 )
 _CONTAINER_RECORD = r"^\S+ (?<stream>std(?:out|err)) (?<tag>[FP]) "
+# {"log":"step 1\n","stream":"stdout","time":"2025-01-01T10:00:00.1Z"} (Docker's json-file, and Kubernetes on Docker)
+_DOCKER_RECORD = re.compile(rb'\{"log": ?"(?:[^"\\]|\\.)*", ?"stream": ?"std(?:out|err)"')
 _LABELS = (
     r" *\d+: ",  # " 7: " (srun --label)
     r" *(?:localhost|[[:word:].-]*[0-9][[:word:].-]*): ",  # "10.0.0.2: " (pdsh)
@@ -56,8 +58,13 @@ def line_blocks(source: Source, file: int) -> Iterator[pl.DataFrame]:
 
 def line_chunks(source: Source) -> Iterator[bytes]:
     """The text as UTF-8, in pieces of whole lines that each end with a newline."""
+    chunks = _whole_lines(_as_utf8(source), source)
+    return _whole_lines(map(_unwrapped, chunks), source) if _DOCKER_RECORD.match(source.head) else chunks
+
+
+def _whole_lines(blocks: Iterator[bytes], source: Source) -> Iterator[bytes]:
     chunk = rest = b""
-    for block in _as_utf8(source):
+    for block in blocks:
         end = block.rfind(b"\n") + 1
         if len(rest) + (block.find(b"\n") if end else len(block)) > MAX_LINE_BYTES:
             raise InputError(
@@ -80,6 +87,12 @@ def _as_utf8(source: Source) -> Iterator[bytes]:
     if b"\r" in source.head and b"\n" not in source.head:
         blocks = (block.replace(b"\r", b"\n") for block in blocks)
     return blocks
+
+
+def _unwrapped(records: bytes) -> bytes:
+    """Docker keeps each line's newline, so the pieces of a long line join up. A torn record is left out."""
+    texts = pl.Series(records.decode(errors="replace").split("\n")).str.json_path_match("$.log")
+    return str(texts.str.join().item()).encode()
 
 
 def _without_cut_number(last_line: bytes, earlier: bytes, source: Source) -> bytes:

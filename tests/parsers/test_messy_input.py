@@ -3,8 +3,10 @@
 import bz2
 import gzip
 import io
+import json
 import os
 import random
+import re
 import tarfile
 import threading
 
@@ -43,9 +45,15 @@ def each_line(before="", after=""):
     return "".join(f"{before}{line}{after}\n" for line in CLEAN.splitlines())
 
 
+def docker_records(pieces):
+    return "".join(json.dumps({"log": piece, "stream": "stdout"}, separators=",:") + "\n" for piece in pieces)
+
+
 MESSES = {
     **{prefix: each_line(prefix) for prefix in PREFIXES},
     "containerd": each_line("2025-01-01T10:00:00.123456789Z stdout F "),
+    "docker json": docker_records(CLEAN.splitlines(keepends=True)),
+    "docker json in pieces, and torn": docker_records(re.findall(r".{1,50}\n?|\n", CLEAN)) + '{"log":"[Rank 0] comm',
     "colours": each_line("\x1b[36m(Worker pid=1)\x1b[0m \x1b[1;32m", "\x1b[0m"),
     "progress bars": CLEAN.replace("[2024", " 10%|█    | 1/10\r 20%|██   | 2/10 [00:02<00:08][2024"),
     "crlf": CLEAN.replace("\n", "\r\n"),
