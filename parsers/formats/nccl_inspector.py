@@ -43,11 +43,16 @@ _SEAT = ["id", "size", "local_rank"]
 
 def _scan(lines: pl.DataFrame) -> pl.DataFrame:
     text = pl.col("text")
-    if (lines := lines.filter(text.str.contains(_RECORD))).is_empty():
-        return lines
-    records = lines.select(
+    if (found := lines.filter(text.str.contains(_RECORD))).is_empty():
+        return found
+    if found["text"].str.contains('"header"').any():
+        found = found.with_columns(repeats=pl.lit(1, pl.UInt32))
+    else:
+        found = _joined_objects(lines)
+    records = found.select(
         "file",
         "line",
+        "repeats",
         **{name: text.str.extract(rf'"{key}"\s*:\s*"([^"]*)"') for name, key in _TEXTS.items()},
         **{
             name: text.str.extract(rf'"{key}"\s*:\s*([0-9]{{1,12}})(?:\.[0-9]*)?\s*[,}}]').cast(pl.Int64)
@@ -55,6 +60,12 @@ def _scan(lines: pl.DataFrame) -> pl.DataFrame:
         },
     )
     return records.drop_nulls(_NEEDED).filter(pl.col("local_rank") < pl.col("size"))
+
+
+def _joined_objects(lines: pl.DataFrame) -> pl.DataFrame:
+    """Each object on one line again, after `jq .` or an editor spread it over many."""
+    begins = pl.when(pl.col("text").str.starts_with("{")).then("line").forward_fill()
+    return lines.group_by("file", begins, maintain_order=True).agg(pl.col("text").str.join(), repeats=pl.len())
 
 
 def _build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions) -> Trace:

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from commtrace import api
@@ -167,3 +169,10 @@ def test_inspector_takes_the_shortest_member_and_skips_a_torn_line(write):
     both = [inspected(0, "AllGather", rank, time_us=100 + 50 * rank, metadata={"pid": rank}) for rank in (0, 1)]
     (row,) = api.parse(write("".join(both) + inspected(1)[:-4])).rows
     assert (row.size_bytes, row.mean_s, row.wait_s, row.lower_bound) == (2_000_000, 100e-6, 25e-6, False)
+
+
+def test_inspector_records_may_be_pretty_printed(write):
+    records = [inspected(0), inspected(1, "AllGather")]
+    pretty = api.parse(write("".join(json.dumps(json.loads(text), indent=2) + "\n" for text in records), "pretty.log"))
+    assert len(pretty.rows) == 2
+    assert pretty.rows == api.parse(write("".join(records))).rows
