@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-from commtrace.runtime.units import format_bytes, format_percent, format_seconds
+from commtrace.runtime.units import format_bytes, format_number, format_percent, format_seconds
 
 _MOST_LISTED = 6
 PART_NAMES = {
@@ -43,6 +43,11 @@ def ranks_text(ranks: Iterable[int]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def times_a_step(calls: float) -> str:
+    number = format_number(calls)
+    return "once a step" if number == "1" else f"{number} times a step"
 
 
 def call_text(op: str, size_bytes: float | None) -> str:

@@ -1,8 +1,9 @@
 """Where the collective model has no measurement to lean on."""
 
 from commtrace.hardware.cluster import Cluster
-from commtrace.replay.collectives.constants import fitted_constants
+from commtrace.replay.collectives.constants import fitted_constants, tuning_of
 from commtrace.replay.collectives.placement import Placement
+from commtrace.runtime.units import BYTES_PER_S_PER_GBPS
 from commtrace.trace.operations import Op
 
 _REMEDY = "`commtrace calibrate` fits the model to your own measurements."
@@ -13,11 +14,23 @@ _HUGE_RANKS = 1024
 
 def caveats_of(cluster: Cluster, op: Op, placement: Placement) -> list[str]:
     """Reasons to doubt a time more than usual, as sentences."""
+    lines = link_caveats(cluster, placement)
+    if placement.ranks >= _HUGE_RANKS and op != Op.BARRIER and not cluster.calibration:
+        lines.append("Measured collectives over a thousand ranks or more often took twice the model's time.")
+    return lines
+
+
+def link_caveats(cluster: Cluster, placement: Placement) -> list[str]:
+    """Those that hold for every operation."""
     if cluster.calibration or placement.ranks <= 1:
         return []
     lines = [f"No measurement backs the model for {what}. {_REMEDY}" for what in _unmeasured(cluster, placement)]
-    if placement.ranks >= _HUGE_RANKS and op != Op.BARRIER:
-        lines.append("Measured collectives over a thousand ranks or more often took twice the model's time.")
+    ceiling_gbps = tuning_of(cluster, fitted_constants()).fabric.node_ceiling_gb_per_s * 1e9 / BYTES_PER_S_PER_GBPS
+    if placement.nodes > 1 and cluster.backend != "gloo" and cluster.node_gbps > ceiling_gbps:
+        lines.append(
+            f"The fabric {cluster.fabric} means TCP sockets, which are taken to carry at most {ceiling_gbps:g} of the "
+            f"node's {cluster.node_gbps:g} Gb/s. Ethernet with RDMA is the fabric roce."
+        )
     return lines
 
 

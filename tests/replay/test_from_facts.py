@@ -151,6 +151,13 @@ def test_time_that_only_slow_transfers_could_absorb_may_be_a_stall():
     assert [any("as slow as modelled" in text for text in each.warnings) for each in (healthy, strained)] == [0, 1]
 
 
+def test_a_network_that_sockets_cannot_fill_is_named():
+    sockets, rdma = (api.replay(described(), {"fabric": fabric, "node_gbps": 400}) for fabric in ("ethernet", "roce"))
+    assert sockets.step_s == api.replay(described(), {"fabric": "ethernet", "node_gbps": 100}).step_s > rdma.step_s
+    assert any("at most 100 of the node's 400 Gb/s" in warning for warning in sockets.warnings)
+    assert not rdma.warnings
+
+
 def test_a_step_that_beats_the_hardware_is_not_fitted():
     prediction = api.replay(described(step_s=0.5))
     assert prediction.baseline_step_s == prediction.unfitted_step_s > 6 * 7.5e9 * 256 * 8192 / (32 * 989e12)

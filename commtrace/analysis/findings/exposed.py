@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from commtrace.analysis.diagnosis import Basis, Breakdown, Finding
 from commtrace.analysis.findings.evidence import Evidence
-from commtrace.analysis.wording import call_text
-from commtrace.runtime.units import format_number, format_percent, format_seconds
+from commtrace.analysis.wording import call_text, times_a_step
+from commtrace.runtime.units import format_percent, format_seconds
 from commtrace.trace.operations import Role
 
 _LARGE = 0.25
@@ -59,7 +59,7 @@ def _exposed_communication(breakdown: Breakdown) -> Finding:
         message=message,
         lost_s=breakdown.parts.transfer_s,
         evidence=[
-            f"The {top.group} {call_text(top.op, top.size_bytes)}, {format_number(top.calls_per_step)} times a step, "
+            f"The {top.group} {call_text(top.op, top.size_bytes)}, {times_a_step(top.calls_per_step)}, "
             f"accounts for {format_seconds(top.transfer_s)}."
         ],
         remedy=remedy,

@@ -6,6 +6,7 @@ import polars as pl
 
 from commtrace.analysis.diagnosis import Finding
 from commtrace.analysis.findings.evidence import Evidence
+from commtrace.analysis.wording import times_a_step
 from commtrace.runtime.units import format_bytes, format_number, format_percent
 from commtrace.trace.operations import Op
 
@@ -39,7 +40,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         lost_s=lost_s,
         evidence=[
             f"They are {format_percent(count / float(calls['calls'].sum()))} of all calls. The commonest is the "
-            f"{group} {op} of {format_bytes(size_bytes)}, {format_number(commonest / rank_steps)} times a step."
+            f"{group} {op} of {format_bytes(size_bytes)}, {times_a_step(commonest / rank_steps)}."
         ],
         remedy=_REMEDIES.get(op, _REMEDIES[Op.ALL_REDUCE]),
     )
