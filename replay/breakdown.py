@@ -28,13 +28,13 @@ def breakdown_of(timeline: Timeline, without_communication: Timeline) -> Breakdo
 
 def _has_host_time(workload: Workload) -> bool:
     on_host = np.array([activity.work == Work.HOST for activity in workload.graph.activities])
-    return bool(workload.delay_s.any() or workload.duration_s[on_host[workload.graph.activity]].any())
+    return bool(workload.delay_s.any() or workload.duration_s[on_host.take(workload.graph.activity)].any())
 
 
 def busy_s(timeline: Timeline, *works: Work) -> float:
     """Per step, the mean rank's time with at least one operation of these kinds running. Delays count as the host's."""
     graph = timeline.workload.graph
-    ops = np.flatnonzero(np.array([activity.work in works for activity in graph.activities])[graph.activity])
+    ops = np.flatnonzero(np.array([activity.work in works for activity in graph.activities]).take(graph.activity))
     start_s, end_s = timeline.start_s[ops], timeline.end_s[ops]
     if Work.HOST in works:
         start_s -= timeline.workload.delay_s[ops]

@@ -44,7 +44,7 @@ class Replay:
 
     @cached_property
     def breakdown(self) -> Breakdown:
-        return breakdown_of(self.timeline, engine.run(self.forecast.workload.without_communication()))
+        return breakdown_of(self.timeline, engine.without_communication(self.timeline))
 
     @property
     def comm_share(self) -> float:
@@ -124,6 +124,20 @@ class Replayer:
         return msgspec.structs.replace(prediction, logger_off_step_s=unlogged.timeline.step_s)
 
     def prediction_of(self, replay: Replay) -> Prediction:
+        setup, forecast = replay.setup, replay.forecast
+        target = setup.facts.known() | setup.cluster.facts()
+        stated = assumptions_of(self.recorded, setup, self._stats.stall_s, self.catalog)
+        warnings = warnings_of(setup, forecast, replay.changed)
+        return msgspec.structs.replace(
+            self.figures_of(replay),
+            run=self.recorded.facts.known(),
+            target={name: value for name, value in target.items() if value is not None},
+            assumptions=[*forecast.assumptions, *stated],
+            warnings=[*self.trace.warnings, *self._warnings, *forecast.warnings, *warnings],
+        )
+
+    def figures_of(self, replay: Replay) -> Prediction:
+        """Without the facts and the sentences, which a search over thousands of setups would never show."""
         setup, forecast, baseline = replay.setup, replay.forecast, self.baseline(replay.builder)
         recorded, facts, step_s = self.recorded.facts, setup.facts, replay.timeline.step_s
         errors = errors_of(
@@ -138,10 +152,8 @@ class Replayer:
         price = None if setup.stage_gpus else self.catalog.usd_per_gpu_hour(facts.gpu or "")
         usd = price * billed_gpus * (step_s + stall_s) / SECONDS_PER_HOUR if price and billed_gpus else None
         return Prediction(
-            run=recorded.known(),
-            target={
-                name: value for name, value in (facts.known() | setup.cluster.facts()).items() if value is not None
-            },
+            run={},
+            target={},
             changed=replay.changed,
             builder=replay.builder.name,
             measured_step_s=recorded.step_s,
@@ -164,13 +176,8 @@ class Replayer:
             usd_per_billion_tokens=usd / tokens * 1e9 if usd and tokens else None,
             memory=forecast.memory,
             fits=forecast.memory.fits if forecast.memory else None,
-            assumptions=[*forecast.assumptions, *assumptions_of(self.recorded, setup, stall_s, self.catalog)],
-            warnings=[
-                *self.trace.warnings,
-                *self._warnings,
-                *forecast.warnings,
-                *warnings_of(setup, forecast, replay.changed),
-            ],
+            assumptions=[],
+            warnings=[],
         )
 
 

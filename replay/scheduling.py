@@ -65,7 +65,7 @@ def _compared(replay: Replay, scheduler: str, policies: dict[str, Policy], optio
     else:
         groups = [((DEFAULT,), default), ((scheduler,), policies[scheduler])]
     steps_s = [run_alone(workload, policy).step_s for _, policy in groups]
-    unhindered_s = engine.run(workload.without_communication()).step_s
+    unhindered_s = engine.without_communication(replay.timeline).step_s
     return [
         Scheduled(
             names,

@@ -40,7 +40,7 @@ class Timer:
             if fleet.across == "replicas":
                 return self._across_replicas(candidate, fleet)
             replay = self._replay(candidate)
-            prediction = self._replayer.prediction_of(replay)
+            prediction = self._replayer.figures_of(replay)
         except InputError as error:
             return Trial(refusal=str(error))
         return _across_stages(replay, prediction, fleet) if fleet.across else _trial_of([prediction], [1.0])
@@ -75,7 +75,7 @@ class Timer:
         @cache
         def predict(gpu: str, batch: int | None) -> Prediction:
             replay = self._replay({**candidate, "gpu": gpu}, node_gbps=node_gbps, global_batch=batch)
-            return self._replayer.prediction_of(replay)
+            return self._replayer.figures_of(replay)
 
         batch, shares = values.get("global_batch"), len(fleet.shares)
         even = [predict(gpu, batch) for gpu in fleet.shares]

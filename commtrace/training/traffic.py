@@ -23,7 +23,7 @@ class Calls(NamedTuple):
     calls: float
 
     def times(self, factor: float) -> "Calls":
-        return self._replace(calls=self.calls * factor)
+        return Calls(self.role, self.axis, self.op, self.size_bytes, self.calls * factor)
 
 
 def _calls(job: Job, role: Role, *rows: tuple[Op, float, float], axis: Axis | None = None) -> list[Calls]:
@@ -99,7 +99,7 @@ def pass_calls(job: Job, chunk: int, backward: bool) -> list[Calls]:
     repeated = backward * layers * job.recomputed_share(chunk % job.layout.pp)
     calls = [row.times(layers) for row in layer_calls(job, backward)]
     if repeated:
-        calls += [row.times(repeated) for row in layer_calls(job, backward=False)]
+        calls += [row.times(repeated) for row in layer_calls(job, False)]
     if chunk == 0:
         calls += embedding_calls(job, backward)
     if chunk == job.chunks - 1:
@@ -117,8 +117,9 @@ def pipeline_bytes(job: Job) -> int:
 def _bucketed(job: Job, op: Op, params: Params, element_bytes: int, buckets: float, shards: int = 0) -> list[Calls]:
     calls = []
     for count, axis in ((params.dense, job.layout.gradient_axis), (params.expert, job.layout.expert_gradient_axis)):
-        axis = axis._replace(size=min(axis.size, shards or axis.size))
-        calls += _calls(job, Role.DP, (op, count * element_bytes / buckets, buckets), axis=axis)
+        if count:
+            sharing = Axis(min(axis.size, shards), axis.stride) if shards else axis
+            calls += _calls(job, Role.DP, (op, count * element_bytes / buckets, buckets), axis=sharing)
     return calls
 
 

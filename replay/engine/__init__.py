@@ -1,5 +1,5 @@
 """The Numba engine: streams, rendezvous, and links shared by concurrent transfers."""
 
-from commtrace.replay.engine.run import run
+from commtrace.replay.engine.run import run, without_communication
 
-__all__ = ["run"]
+__all__ = ["run", "without_communication"]

@@ -4,7 +4,7 @@ import weakref
 
 import numpy as np
 
-from commtrace.replay.engine.links import Links, own_links
+from commtrace.replay.engine.links import Links, links_from, own_links
 from commtrace.replay.engine.loop import blank_traffic, simulate
 from commtrace.replay.engine.order import Order, order_of
 from commtrace.replay.engine.streams import blank_progress, costs_of
@@ -12,6 +12,7 @@ from commtrace.replay.workload import NO_TRANSFER, Flags, Graph, Indices, Timeli
 from commtrace.runtime.errors import InputError
 
 _orders: weakref.WeakKeyDictionary[Graph, Order] = weakref.WeakKeyDictionary()
+_NO_LINKS = links_from([], [])
 
 
 class StuckError(InputError):
@@ -20,10 +21,20 @@ class StuckError(InputError):
 
 def run(workload: Workload, links: Links | None = None) -> Timeline:
     """Replays `workload`, by default alone on its own links."""
-    graph, transfers = workload.graph, workload.transfers
     _check_costs(workload)
-    order, links = ordered(graph, len(transfers.route)), links or own_links(workload.routes)
-    watched = (links.first[:-1] < links.first[1:])[transfers.route] & (transfers.wire_s > 0)
+    transfers, links = workload.transfers, links or own_links(workload.routes)
+    return _run(workload, links, (links.first[:-1] < links.first[1:]).take(transfers.route) & (transfers.wire_s > 0))
+
+
+def without_communication(timeline: Timeline) -> Timeline:
+    """What has already run needs no checks, and instant transfers need no links."""
+    workload = timeline.workload.without_communication()
+    return _run(workload, _NO_LINKS, np.zeros(len(workload.transfers.route), np.bool_))
+
+
+def _run(workload: Workload, links: Links, watched: Flags) -> Timeline:
+    graph, transfers = workload.graph, workload.transfers
+    order = ordered(graph, len(transfers.route))
     progress = blank_progress(len(graph.stream), len(transfers.route))
     # A stream has one operation under way at a time.
     simulate(order, costs_of(workload, watched), links, progress, blank_traffic(len(graph.stream_rank), links.links))

@@ -65,16 +65,19 @@ class Step:
         overlaps = _Overlaps(self.shape.gathers_overlap, self.shape.reduces_overlap)
         on_network = self.table[:pp, ..., _ON_NETWORK].tobytes()
         routes, route_of_cell = _routes(self.job.layout, overlaps, _used_cells(self.shape), on_network)
-        latency_s, wire_s = ((cells[:, part] * fit.comm)[graph.transfer_cell] for part in (_LATENCY, _WIRE))
+
+        def per_transfer(column: int, factor: float = 1.0) -> Floats:
+            return (cells[:, column] * factor).take(graph.transfer_cell) * graph.transfer_share
+
         transfers = Transfers(
-            latency_s=latency_s * graph.transfer_share,
-            wire_s=wire_s * graph.transfer_share,
-            size_bytes=cells[:, _SIZE][graph.transfer_cell] * graph.transfer_share,
-            route=np.concatenate([route_of_cell] * self.job.vpp)[graph.transfer_cell],
+            latency_s=per_transfer(_LATENCY, fit.comm),
+            wire_s=per_transfer(_WIRE, fit.comm),
+            size_bytes=per_transfer(_SIZE),
+            route=np.concatenate([route_of_cell] * self.job.vpp).take(graph.transfer_cell),
             movable=graph.movable,
-            calls=cells[:, _CALLS][graph.transfer_cell] * graph.transfer_share,
+            calls=per_transfer(_CALLS),
         )
-        duration_s = local_s.ravel()[graph.cell] * graph.share
+        duration_s = local_s.take(graph.cell) * graph.share
         return Workload(graph.graph, duration_s, np.zeros(len(duration_s)), transfers, routes, _stages(self.job.layout))
 
     def with_stall(self, workload: Workload, stall_s: float) -> Workload:
