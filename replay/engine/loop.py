@@ -9,7 +9,7 @@ from commtrace.replay.engine.compiling import bare_kernel, int64
 from commtrace.replay.engine.heap import ENTRY, pop, push
 from commtrace.replay.engine.links import Links
 from commtrace.replay.engine.order import Order
-from commtrace.replay.engine.sharing import CAPACITY, FLOW, share
+from commtrace.replay.engine.sharing import CAPACITY, FLOW, share_all
 from commtrace.replay.engine.streams import Costs, Progress, begin, finish, run_ahead
 from commtrace.replay.workload import Indices
 
@@ -39,11 +39,7 @@ def simulate(order: Order, costs: Costs, links: Links, progress: Progress, traff
             flow["transfer"], flow["route"], flow["left_s"] = transfer, costs.route[transfer], costs.wire_s[transfer]
             count, waiting = count + 1, pop(arrivals, waiting)
 
-        for index in range(count):
-            rising[index] = index
-            for i in range(links.first[flows[index]["route"]], links.first[flows[index]["route"] + 1]):
-                capacity[links.link[i]]["spare"] = 1.0
-        share(links, flows, rising[:count], capacity)
+        share_all(links, flows[:count], rising, capacity)
         next_s = arrivals[0]["key"] if waiting else np.inf
         for index in range(count):
             next_s = min(next_s, now_s + flows[index]["left_s"] / flows[index]["speed"])

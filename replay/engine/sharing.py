@@ -82,3 +82,19 @@ def share(links: Links, flows: Records, rising: Indices, capacity: Records) -> N
             if free:
                 rising[kept], kept = flow, kept + 1
         count = kept
+
+
+@inlined_kernel
+def share_all(links: Links, flows: Records, rising: Indices, capacity: Records) -> None:
+    """`share` among all `flows` on empty links. Within one job they seldom meet, and then none needs slowing."""
+    crowded = False
+    for flow in flows:
+        for i in range(links.first[flow["route"]], links.first[flow["route"] + 1]):
+            capacity[links.link[i]]["demand"] += links.load[i]
+            crowded |= capacity[links.link[i]]["demand"] > 1.0
+    for index, flow in enumerate(flows):
+        rising[index], flow["speed"] = index, 1.0
+        for i in range(links.first[flow["route"]], links.first[flow["route"] + 1]):
+            capacity[links.link[i]]["spare"], capacity[links.link[i]]["demand"] = 1.0, 0.0
+    if crowded:
+        share(links, flows, rising[: len(flows)], capacity)
