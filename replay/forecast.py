@@ -7,6 +7,7 @@ import msgspec
 
 from commtrace.hardware.catalog import Catalog, Gpu
 from commtrace.hardware.cluster import Calibration, Cluster, cluster_of
+from commtrace.replay.collectives import Placement, placement_of
 from commtrace.replay.memory_fit import MemoryFit, memory_fit
 from commtrace.replay.workload import Workload
 from commtrace.runtime.errors import InputError
@@ -35,6 +36,11 @@ class Setup:
             return memory_fit(job_of(self.facts), self.cluster.gpu, self.stage_gpus)
         except InputError:
             return None
+
+    @property
+    def world(self) -> Placement:
+        """Where a group of all its ranks lies."""
+        return placement_of(range(self.facts.gpus or 1), self.cluster)
 
     def same_gpu(self, other: "Setup") -> bool:
         return (self.cluster.gpu and self.cluster.gpu.name) == (other.cluster.gpu and other.cluster.gpu.name)

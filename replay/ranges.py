@@ -7,7 +7,6 @@ import math
 from collections.abc import Collection, Sequence
 
 from commtrace.hardware.catalog import Gpu
-from commtrace.replay.collectives import placement_of
 from commtrace.replay.collectives.caveats import caveats_of
 from commtrace.replay.constants import Constants
 from commtrace.replay.forecast import Setup
@@ -51,7 +50,7 @@ def _links_in_doubt(recorded: Setup, target: Setup) -> bool:
     unstated = recorded.facts.origins.get("node_gbps", Origin.DERIVED) == Origin.DERIVED
     if unstated and (recorded.facts.gpus or 1) > recorded.cluster.domain_gpus:
         return True
-    return bool(caveats_of(target.cluster, Op.ALL_REDUCE, placement_of(range(target.facts.gpus or 1), target.cluster)))
+    return bool(caveats_of(target.cluster, Op.ALL_REDUCE, target.world))
 
 
 def errors_of(

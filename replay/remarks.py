@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 from commtrace.hardware.catalog import Catalog
-from commtrace.replay.collectives import placement_of
 from commtrace.replay.collectives.caveats import link_caveats
 from commtrace.replay.forecast import Forecast, Setup
 from commtrace.runtime.units import format_bytes, format_seconds, format_usd
@@ -52,7 +51,7 @@ def assumptions_of(recorded: Setup, target: Setup, stall_s: float, catalog: Cata
 def warnings_of(target: Setup, forecast: Forecast, changed: Collection[str]) -> list[str]:
     lines, gpu = _memory_warnings(forecast, changed), target.cluster.gpu
     if not set(changed).isdisjoint(HARDWARE_FACTS):
-        lines += link_caveats(target.cluster, placement_of(range(target.facts.gpus or 1), target.cluster))
+        lines += link_caveats(target.cluster, target.world)
     if gpu and target.facts.precision == "fp8" and not gpu.fp8_tflops:
         lines.append(f"{gpu.name} has no fp8, so this is the time in 16 bits.")
     if gpu and target.cluster.gpus_per_node > max(2 * gpu.gpus_per_node, gpu.scale_up_domain or 0):
