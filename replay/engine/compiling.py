@@ -13,16 +13,12 @@ int64 = cast(Callable[[Any], int], np.int64)
 
 def bare_kernel(function: Function) -> Function:
     """A kernel that allocates nothing, and so counts no references, which would cost more than most of them do."""
-    compiled = kernel(function)
-    getattr(compiled, "targetoptions", {})["_nrt"] = False
-    return compiled
+    return kernel(function, _nrt=False)
 
 
 def inlined_kernel(function: Function) -> Function:
     """A bare kernel that is copied into its callers. A call passes seven words for every array."""
-    compiled = bare_kernel(function)
-    getattr(compiled, "targetoptions", {})["forceinline"] = True
-    return compiled
+    return kernel(function, _nrt=False, forceinline=True)
 
 
 def taking_kernel(outer: Any, inner_argument: object, *arguments: object) -> Any:
