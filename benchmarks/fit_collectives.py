@@ -17,7 +17,6 @@ from collective_sweeps import KINDS, MEASUREMENTS, MULTI_NODE, ONE_NODE, SMALL, 
 from scipy.optimize import least_squares
 
 from commtrace.replay.collectives.constants import PATH, Constants, Tuning, tuning_of
-from commtrace.runtime.files import write_text
 
 HEADER = """\
 # Written by benchmarks/fit_collectives.py from benchmarks/measurements/collectives.csv and collective_priors.toml.
@@ -72,7 +71,7 @@ def main() -> None:
     sweeps = read_sweeps()
     document = fit(sweeps)
     constants = msgspec.convert(document, Constants)
-    write_text(PATH, HEADER + tomli_w.dumps(document))
+    PATH.write_text(HEADER + tomli_w.dumps(document))
     cells = error_cells((sweep, sweep.ratios(tuning_of(sweep.cluster, constants))) for sweep in sweeps)
     for kind, cell in zip(KINDS, cells, strict=True):
         print(f"{kind}: {cell}")

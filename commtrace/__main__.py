@@ -1,4 +1,4 @@
-from commtrace.cli import main
+from commtrace.cli import run
 
 if __name__ == "__main__":
-    main()
+    run()

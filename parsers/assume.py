@@ -1,18 +1,20 @@
 """What `--assume` takes: KEY=VALUE, or a file that describes the run as it was recorded."""
 
 import os.path
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from commtrace.parsers.configs import facts_in_config
 from commtrace.parsers.formats.description import described_facts
-from commtrace.runtime.errors import InputError, UsageError
-from commtrace.runtime.files import decode_text
+from commtrace.runtime.errors import UsageError
+from commtrace.runtime.files import MAX_TYPED_BYTES, read_text
+from commtrace.runtime.values import parse_path
 from commtrace.trace.facts import Facts
 from commtrace.trace.vocabulary import facts_from
 
-# A config with a label for each of 20,000 classes has about a megabyte.
-_MAX_FILE_BYTES = 2**24
+# JSON, or JSON after a comment or inside a chat's fence.
+_JSON = re.compile(r"(?:\s*(?:#|//|```)[^\n]*\n)*\s*(?=\{)")
 
 
 def assumed_facts(items: Iterable[str | Path]) -> Facts:
@@ -23,25 +25,24 @@ def assumed_facts(items: Iterable[str | Path]) -> Facts:
     return facts
 
 
-def _one(item: str | Path) -> Facts:
-    if isinstance(item, str) and "=" in item and not os.path.isfile(item):  # noqa: PTH113 (Path's raises on a long name)
-        name, _, value = item.partition("=")
-        return facts_from({name: value})
-    path = Path(item)
+def file_of(item: str | Path) -> Path | None:
+    """The file that an item names, or None for KEY=VALUE."""
+    path = parse_path(item)
+    if isinstance(item, str) and "=" in item and not os.path.isfile(path):  # noqa: PTH113 (Path's raises on a long name)
+        return None
     if not os.path.exists(path):  # noqa: PTH110
         raise UsageError(f"--assume {item}: no such file; give KEY=VALUE or the path of a run description or config")
-    if path.is_dir():  # A Hugging Face model's folder.
-        path /= "config.json"
-    text = _text_of(path)
-    return facts_in_config(text, str(path)) if text.lstrip().startswith("{") else described_facts(text, str(path))
+    return path / "config.json" if path.is_dir() else path  # A Hugging Face model's folder.
 
 
-def _text_of(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read ({error.strerror}); check the path") from error
-    if len(data) > _MAX_FILE_BYTES:
+def _one(item: str | Path) -> Facts:
+    if (path := file_of(item)) is None:
+        name, _, value = str(item).partition("=")
+        return facts_from({name: value})
+    if path.is_file() and path.stat().st_size > MAX_TYPED_BYTES:
         raise UsageError(f"--assume {path}: too large for a run description or config; give a log as an input")
-    return decode_text(data)
+    text = read_text(path)
+    if lead := _JSON.match(text):
+        # The lines are kept, so that an error gives the right one.
+        return facts_in_config("\n" * lead[0].count("\n") + text[lead.end() :].rstrip().removesuffix("```"), str(path))
+    return described_facts(text, str(path))

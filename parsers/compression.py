@@ -1,72 +1,50 @@
-"""gzip and zstd as a stream, also of several members, cut short or damaged."""
+"""A compressed file as a stream, also one that is cut short or damaged, within the limit on its expansion."""
 
 import contextlib
-import zlib
-from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, NamedTuple
+import io
+from collections.abc import Iterator
 
 from commtrace.parsers.limits import DECOMPRESSED_GRACE_BYTES, MAX_DECOMPRESSED_PER_BYTE
 from commtrace.runtime.errors import InputError
+from commtrace.runtime.files import DAMAGED, decompressing
+
+_PIECE_BYTES = 2**20
 
 
 class DamagedStream(Exception):
     """The stream ends here, and what came before is good. The text completes "FILE is ..."."""
 
 
-class Codec(NamedTuple):
-    start: Callable[[], Any]  # A decoder of one member, with zlib's `decompress`, `eof` and `unused_data`.
-    error: type[Exception]
-    piece_bytes: int  # Input per call: so little that the output cannot pass about 64 MiB.
+def is_compressed(file: io.BufferedReader) -> bool:
+    return decompressing(file) is not file
 
 
-def codec_of(head: bytes) -> Codec | None:
-    if head.startswith(b"\x1f\x8b"):
-        return Codec(lambda: zlib.decompressobj(wbits=zlib.MAX_WBITS | 16), zlib.error, 2**16)
-    # pzstd begins with a skippable frame.
-    if head.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")):
-        import zstandard
-
-        decompressor = zstandard.ZstdDecompressor()
-        return Codec(decompressor.decompressobj, zstandard.ZstdError, 2**11)
-    return None
-
-
-def decompressed(file: BinaryIO, codec: Codec, name: str) -> Iterator[bytes]:
+def decompressed(file: io.BufferedReader, name: str) -> Iterator[bytes]:
     """The content in pieces of any size. Raises DamagedStream after the last good one."""
-    produced_bytes = 0
-    for piece in _pieces(file, codec):
-        produced_bytes += len(piece)
-        if produced_bytes > max(DECOMPRESSED_GRACE_BYTES, MAX_DECOMPRESSED_PER_BYTE * file.tell()):
-            raise InputError(
-                f"{name}: expands more than {MAX_DECOMPRESSED_PER_BYTE:,} times, which no real log does; "
-                "if it is one, decompress it first"
-            )
-        yield piece
+    content, produced_bytes = decompressing(file), 0
+    try:
+        while piece := content.read1(_PIECE_BYTES):
+            produced_bytes += len(piece)
+            if produced_bytes > max(DECOMPRESSED_GRACE_BYTES, MAX_DECOMPRESSED_PER_BYTE * file.tell()):
+                raise InputError(
+                    f"{name}: expands more than {MAX_DECOMPRESSED_PER_BYTE:,} times, which no real log does; "
+                    "if it is one, decompress it first"
+                )
+            yield piece
+    except DAMAGED as error:
+        # Tapes and some copy tools pad a file with zeros, which zstd takes for a frame that it does not know.
+        file.seek(-1, io.SEEK_END)
+        if not ("Unknown frame" in str(error) and file.read(1) == b"\0"):
+            raise DamagedStream("cut short" if isinstance(error, EOFError) else "damaged") from error
 
 
-def refuse_a_bomb(file: BinaryIO, codec: Codec, name: str) -> None:
-    """Reads on while the ratio is past the limit. Parsing a bomb's first part would take far longer than this."""
+def refuse_a_bomb(file: io.BufferedReader, name: str) -> None:
+    """Reads on while the ratio is near the limit. Parsing a bomb's first part would take far longer than this."""
     produced_bytes = 0
     with contextlib.suppress(DamagedStream):
-        for piece in decompressed(file, codec, name):
+        for piece in decompressed(file, name):
             produced_bytes += len(piece)
-            if 0 < produced_bytes <= MAX_DECOMPRESSED_PER_BYTE * file.tell():
+            # The decoder reads ahead, so the ratio says nothing until several of its buffers have been used.
+            if file.tell() > _PIECE_BYTES // 2 and 2 * produced_bytes <= MAX_DECOMPRESSED_PER_BYTE * file.tell():
                 break
     file.seek(0)
-
-
-def _pieces(file: BinaryIO, codec: Codec) -> Iterator[bytes]:
-    decoder = codec.start()
-    while data := file.read(codec.piece_bytes):
-        while data:
-            if decoder.eof:
-                if not (data := data.lstrip(b"\0")):  # Tapes and some copy tools pad a file with zeros.
-                    break
-                decoder = codec.start()
-            try:
-                yield decoder.decompress(data)
-            except codec.error as error:
-                raise DamagedStream("damaged") from error
-            data = decoder.unused_data if decoder.eof else b""
-    if not decoder.eof:
-        raise DamagedStream("cut short")

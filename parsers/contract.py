@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from commtrace.parsers.clues import Clues
 from commtrace.parsers.sources import Source
 from commtrace.trace.facts import Facts
 from commtrace.trace.model import Trace
@@ -14,7 +15,6 @@ from commtrace.trace.model import Trace
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
     assumed: Facts = dataclasses.field(default_factory=Facts)  # The user's word, which a parser may need to infer more.
-    run: int | None = None  # Which of a file's several runs, from 1; by default the last.
     comm_kernels: tuple[str, ...] = ()  # Further patterns of kernel names that are communication.
 
 
@@ -22,8 +22,9 @@ class ReadOptions:
 class FileFormat:
     name: str
     detect: Callable[[Source], bool]  # From content, mostly `Source.head`. Never raises on another format's file.
-    read: Callable[[Source, ReadOptions], Trace]  # One file, perhaps in another process.
-    combine: Callable[[Sequence[Trace], ReadOptions], Trace]  # All files of this format, such as one per rank.
+    read: Callable[[Source, ReadOptions], list[Trace]]  # One for each run in the file, perhaps in another process.
+    combine: Callable[[Sequence[Trace], ReadOptions], Trace]  # One job's files, such as one per rank.
+    clues: Callable[[Trace, Source], Clues | None]  # Which job it is of. None where it shows nothing of that.
 
 
 class Sifted(NamedTuple):
@@ -42,8 +43,13 @@ class LogFormat:
     scan: Callable[[pl.DataFrame], pl.DataFrame]
     # From the records of one run, in order, and the sources that `file` indexes. None if they amount to nothing.
     build: Callable[[pl.DataFrame, Sequence[Source], ReadOptions], Trace | None]
+    # From the records of one run in one file to which job they are of. None if they may be no log at all.
+    clues: Callable[[pl.DataFrame], Clues | None]
     # From one file's records to the lines at which its second and later runs begin.
     run_starts: Callable[[pl.DataFrame], list[int]] = lambda records: []
+    # For a format that only accompanies others, whose runs may also be interleaved: each run's records. It is used
+    # where a file has no other format to part them.
+    split: Callable[[pl.DataFrame], list[pl.DataFrame]] | None = None
     # For large logs: takes the format's commonest lines straight from whole lines of UTF-8, perhaps in several threads
     # at once. No other format sees those lines. None where the chunk has too few of them to be worth it.
     sift: Callable[[bytes], Sifted | None] | None = None

@@ -1,105 +1,113 @@
-"""From a command's inputs to one Trace."""
+"""From a command's inputs to the Trace of one job."""
 
-import contextlib
-import dataclasses
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from commtrace.hardware.catalog import Catalog
+from commtrace.parsers.clues import JOB_FACTS, Standing
 from commtrace.parsers.complete import complete
 from commtrace.parsers.contract import FileFormat, ReadOptions
-from commtrace.parsers.file_batches import BatchFormat, batches_of
 from commtrace.parsers.formats import file_formats, log_formats
-from commtrace.parsers.logs import build_logs, scan_log
+from commtrace.parsers.jobs import Job, choose_job, sort_into_jobs
+from commtrace.parsers.logs import ScannedLog, build_logs
 from commtrace.parsers.merge import merge
-from commtrace.parsers.parts import Reading, read_all
+from commtrace.parsers.pieces import Piece, Pieces, read_pieces
 from commtrace.parsers.sources import Source, sources_of, why_unusable
 from commtrace.runtime.errors import InputError, UsageError
+from commtrace.trace.facts import Origin, describe
 from commtrace.trace.model import Trace
-from commtrace.trace.store import open_trace
+
+_MOST_LISTED = 4
+_GIVEN_WAY = {
+    Standing.DESCRIPTION: "a run description that is not known to be of this job",
+    Standing.EARLIER_OUTPUT: "an earlier output of commtrace",
+    Standing.BENCHMARK: "a benchmark",
+}
 
 
-def load_trace(inputs: Sequence[Path], options: ReadOptions, catalog: Catalog, dask: str | None = None) -> Trace:
+def load_trace(
+    inputs: Sequence[Path], options: ReadOptions, catalog: Catalog, run: int | None = None, dask: str | None = None
+) -> Trace:
     if not inputs:
         raise UsageError("no input was given; name a log, a trace, a folder or a run description")
     with sources_of(inputs) as sources:
-        saved = [open_trace(source.path) for source in sources if source.path.is_dir()]
-        files = [source for source in sources if not source.path.is_dir()]
-        traces, failures = _read_files(files, options, dask)
-        read = {file.path for trace in traces for file in trace.inputs}
-        unread = {source.name: source for source in files if source.name not in read and source.name not in failures}
-        if not saved and not read:
-            raise InputError(next(iter(failures.values()), None) or _nothing_read(inputs, list(unread.values())))
-        skipped = [f"Skipped {why}" for why in failures.values()]
-        skipped += [f"Skipped {_unrecognised(source)}" for source in unread.values() if source.named]
-    return complete(merge([*saved, *traces]), options.assumed, catalog).warn(*skipped)
+        read = read_pieces(sources, options, dask)
+        if not read.pieces:
+            raise read.failures[0][1]
+        jobs, set_aside = sort_into_jobs(read.pieces)
+        job, notices = choose_job(jobs, run)
+        trace = trace_of(job, read, options)
+        if not trace.inputs:
+            raise read.failures[0][1] if read.failures else InputError(_nothing_read(inputs, sources))
+        warnings = [*notices, *_skipped(read, job, trace)]
+    used = [piece.source for piece in job.pieces if piece.format or piece.source.name in trace.files]
+    descriptions = [piece for piece in set_aside if _describes(piece, trace)]
+    if len(descriptions) == 1 and len(jobs) == 1:
+        trace = _described(trace, descriptions[0])
+        set_aside.remove(descriptions[0])
+        used.append(descriptions[0].source)
+    trace = complete(trace, options.assumed, catalog).warn(*warnings, *_set_aside(set_aside))
+    return trace.replace(
+        sources=dict.fromkeys(
+            str(source.path.absolute()) for source in (*used, *(one for one in sources if one.named))
+        ),
+        mentions=(source.name for source in sources),
+    )
 
 
-def _read_files(files: list[Source], options: ReadOptions, dask: str | None) -> tuple[list[Trace], dict[str, str]]:
-    """The Traces, and the error of each file that failed. One damaged rank does not lose the others."""
-    by_format: dict[FileFormat | None, list[Source]] = {}
-    for source in files:
-        by_format.setdefault(_format_of(source), []).append(source)
-    readings = [reading for format, sources in by_format.items() for reading in _readings(format, sources, options)]
-    results = chain.from_iterable(read_all(readings, dask))
-    traces: list[Trace] = []
-    failures: dict[str, str] = {}
-    for format, sources in by_format.items():
-        parts = [next(results) for _ in sources]
-        failed = {
-            source.name: part for source, part in zip(sources, parts, strict=True) if isinstance(part, InputError)
-        }
-        # A file that stands alone, such as a run description, has no peers that could make up for it.
-        if failed and (format is None or len(failed) == len(sources)):
-            raise next(iter(failed.values()))
-        failures |= {name: str(error) for name, error in failed.items()}
-        if format:
-            traces.append(format.combine([part for part in parts if isinstance(part, Trace)], options))
-        else:
-            traces += build_logs(sources, parts, options)
-    return traces, failures
+def trace_of(job: Job, read: Pieces, options: ReadOptions) -> Trace:
+    """The job's pieces as one Trace, before the user's word and what follows from it."""
+    by_format: dict[FileFormat, list[Trace]] = {}
+    logs = []
+    for piece in job.pieces:
+        if isinstance(piece.content, ScannedLog):
+            logs.append((piece.source, piece.content))
+        elif piece.format:
+            by_format.setdefault(piece.format, []).append(piece.content)
+    views = [format.combine(traces, options) for format, traces in by_format.items()]
+    return merge([*views, *build_logs(logs, read.logs, options)])
 
 
-def _format_of(source: Source) -> FileFormat | None:
-    """From a copy, or every file's head would stay in memory."""
-    copy = dataclasses.replace(source)
-    return next((format for format in file_formats() if format.detect(copy)), None)
+def _describes(piece: Piece, trace: Trace) -> bool:
+    """Whether it is a description that shares a fact with the job, and contradicts none."""
+    if not (isinstance(piece.content, Trace) and piece.clues and piece.clues.standing is Standing.DESCRIPTION):
+        return False
+    own = {name: value for name, value in trace.facts.known().items() if trace.facts.origins[name] != Origin.ASSUMED}
+    shared = [
+        (own[name], value) for name, value in piece.content.facts.known().items() if name in own.keys() & JOB_FACTS
+    ]
+    return bool(shared) and all(ours == theirs for ours, theirs in shared)
 
 
-def _readings(format: FileFormat | None, sources: list[Source], options: ReadOptions) -> Iterator[Reading]:
-    first = 0
-    for batch in batches_of(sources) if isinstance(format, BatchFormat) else ([source] for source in sources):
-        read = partial(_read_batch, format.name if format else None, list(map(_absolute, batch)), first, options)
-        yield Reading(read, sum(source.expected_bytes for source in batch), len(batch))
-        first += len(batch)
+def _described(trace: Trace, description: Piece) -> Trace:
+    """One that was only found adds what the job leaves unknown, and never a measurement."""
+    assert isinstance(description.content, Trace)
+    stated = description.content.facts.forget("step_s", "steps", "startup_s", "peak_memory_bytes").known()
+    added = {name: stated[name] for name in trace.facts.lacks(*stated)}
+    trace = trace.replace(
+        facts=trace.facts.fill(Origin.ASSUMED, **added), inputs=trace.inputs + description.content.inputs
+    )
+    return trace.warn(f"{description.source.name}, found in the folder, adds {describe(added)}.") if added else trace
 
 
-def _read_batch(format_name: str | None, sources: list[Source], first: int, options: ReadOptions) -> list[Any]:
-    """For each file a Trace, a scanned log or an InputError. Formats travel to workers by name."""
-    format = next((format for format in file_formats() if format.name == format_name), None)
-    if isinstance(format, BatchFormat) and len(sources) > 1:
-        # If one of them is damaged, reading them one by one tells which.
-        with contextlib.suppress(InputError):
-            traces = format.read_batch(sources, options)
-            return [trace.warn(*source.warnings) for trace, source in zip(traces, sources, strict=True)]
-    return [_read(format, source, number, options) for number, source in enumerate(sources, first)]
+def _set_aside(pieces: Sequence[Piece]) -> Iterator[str]:
+    for standing, what in _GIVEN_WAY.items():
+        if names := [piece.source.name for piece in pieces if piece.clues and piece.clues.standing is standing]:
+            more = f" and {len(names) - 1:,} more like it" if names[1:] else ""
+            yield f"Left out {names[0]}{more}: {what}, and only found in the folder. Name it to have it read."
 
 
-def _read(format: FileFormat | None, source: Source, number: int, options: ReadOptions) -> Any:
-    try:
-        if format is None:
-            return scan_log(source, number, options)
-        return format.read(source, options).warn(*source.warnings)
-    except InputError as error:
-        return error
-
-
-def _absolute(source: Source) -> Source:
-    """A worker may have another working folder."""
-    return dataclasses.replace(source, path=source.path.absolute())
+def _skipped(read: Pieces, job: Job, trace: Trace) -> Iterator[str]:
+    yield from (f"Skipped {error}" for _, error in read.failures)
+    used = set(trace.files)
+    for piece in job.pieces:
+        if piece.source.named and piece.source.name not in used and not (piece.format and piece.clues):
+            yield f"Skipped {_unrecognised(piece.source)}"
+    copies = [(copy, original) for copy, original in read.copies if copy.clues and copy.clues.has_steps]
+    for copy, original in copies[:_MOST_LISTED]:
+        yield f"{copy.source.name} repeats {original.name}, and counts once."
+    if len(copies) > _MOST_LISTED:
+        yield f"{len(copies) - _MOST_LISTED:,} more files repeat others, and count once."
 
 
 def _unrecognised(source: Source) -> str:
@@ -112,5 +120,5 @@ def _unrecognised(source: Source) -> str:
 def _nothing_read(inputs: Sequence[Path], sources: list[Source]) -> str:
     if len(sources) == 1:
         return _unrecognised(sources[0])
-    cause = f"none of {len(sources)} files is a log or trace that commtrace reads" if sources else "holds no files"
+    cause = f"none of {len(sources)} files is a log or trace that commtrace reads"
     return f"{', '.join(map(str, inputs[:3]))}: {cause}; check the path"

@@ -1,7 +1,5 @@
 """A log in batches for the formats to scan. In a large one, a compiled sieve first takes out the commonest lines."""
 
-import collections
-import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,6 +8,7 @@ import polars as pl
 from commtrace.parsers.contract import LogFormat, Sifted
 from commtrace.parsers.lines import LineCleaner, line_chunks
 from commtrace.parsers.sources import BLOCK_BYTES, Source
+from commtrace.runtime.executor import on_threads
 
 # Loading Numba and a cached kernel takes as long as polars needs for this much log (benchmarks/text_logs.py).
 SIFT_FROM_BYTES = 64 * 2**20
@@ -52,19 +51,9 @@ def batches(source: Source, file: int, formats: Sequence[LogFormat]) -> Iterator
 
 
 def _sifted_chunks(chunks: Iterator[bytes], sieves: Sequence[LogFormat]) -> Iterator[tuple[str | None, Sifted]]:
-    if not sieves:
-        yield from (_sift(chunk, sieves) for chunk in chunks)
-        return
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    threads = min(_MOST_THREADS, os.cpu_count() or 1)
-    with ThreadPoolExecutor(threads) as pool:
-        running: collections.deque[Future[tuple[str | None, Sifted]]] = collections.deque()
-        for chunk in chunks:
-            running.append(pool.submit(_sift, chunk, sieves))
-            if len(running) > 2 * threads:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
+    threads = min(_MOST_THREADS, pl.thread_pool_size()) if sieves else 1
+    with on_threads(threads) as executor:
+        yield from executor.map(lambda chunk: _sift(chunk, sieves), chunks)
 
 
 def _sift(chunk: bytes, sieves: Sequence[LogFormat]) -> tuple[str | None, Sifted]:

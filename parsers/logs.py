@@ -1,16 +1,17 @@
 """Text logs: one pass over each file offers its lines to every log format."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Sequence
 
 import polars as pl
 
+from commtrace.parsers.clues import Clues, Standing
 from commtrace.parsers.contract import LogFormat, ReadOptions
 from commtrace.parsers.formats import log_formats
 from commtrace.parsers.log_batches import batches
-from commtrace.parsers.run_choice import chosen_run
 from commtrace.parsers.sources import Source
-from commtrace.runtime.errors import InputError, UsageError
+from commtrace.runtime.errors import InputError
 from commtrace.trace.model import Input, Trace
 
 _CONDENSE_ROWS = 1_000_000
@@ -21,10 +22,9 @@ class ScannedLog:
     records: dict[str, pl.DataFrame]  # By format, for those that found any.
     lines: int
     warnings: tuple[str, ...] = ()
-    runs: int = 1
 
 
-def scan_log(source: Source, file: int, options: ReadOptions) -> ScannedLog:
+def scan_log(source: Source, file: int) -> ScannedLog:
     try:
         records, lines = _scan(source, file) if source.is_text else ({}, 0)
     except InputError as error:
@@ -33,7 +33,7 @@ def scan_log(source: Source, file: int, options: ReadOptions) -> ScannedLog:
         return ScannedLog({}, 0, (f"Left out {error}.",))
     # What is wrong with an unrelated file in a folder is of no interest, unless it could not be read at all.
     warnings = tuple(source.warnings) if records or not source.head else ()
-    return _one_run(ScannedLog(records, lines, warnings), source, options.run)
+    return ScannedLog(records, lines, warnings)
 
 
 def _scan(source: Source, file: int) -> tuple[dict[str, pl.DataFrame], int]:
@@ -72,37 +72,55 @@ class _Records:
         return self.format.condense(table) if self.format.condense and table.height > self.condensed_rows else table
 
 
-def _one_run(log: ScannedLog, source: Source, run: int | None) -> ScannedLog:
+def runs_in(log: ScannedLog) -> list[ScannedLog]:
+    """A file that a restarted job appended to holds several."""
     by_format = [format.run_starts(log.records[format.name]) for format in log_formats() if format.name in log.records]
     # Of the formats that see the most runs, the one that speaks first in each marks its start.
     most = max(map(len, by_format), default=0)
     starts = map(min, zip(*(starts for starts in by_format if len(starts) == most), strict=True))
     bounds = [1, *starts, log.lines + 1]
-    runs = len(bounds) - 1
-    if runs == 1:
-        return log
-    chosen, notices = chosen_run(source.name, runs, run)
-    inside = pl.col("line").is_between(bounds[chosen - 1], bounds[chosen], closed="left")
-    records = {name: kept for name, table in log.records.items() if not (kept := table.filter(inside)).is_empty()}
-    return ScannedLog(records, log.lines, (*log.warnings, *notices), runs)
+    runs = [log.records] if most == 0 else [_between(log.records, *lines) for lines in itertools.pairwise(bounds)]
+    return [dataclasses.replace(log, records=records) for run in runs for records in _split(run)]
 
 
-def build_logs(sources: Sequence[Source], logs: Sequence[ScannedLog], options: ReadOptions) -> list[Trace]:
-    """A Trace per format, from its records in all the files, and a last one that accounts for the lines."""
-    found = [(source, log) for source, log in zip(sources, logs, strict=True) if log.records]
-    if len(found) == 1 and found[0][1].runs == 1 and options.run not in (None, 1):
-        raise UsageError(f"{found[0][0].name} holds one run; leave --run out")
+def _between(records: dict[str, pl.DataFrame], first: int, end: int) -> dict[str, pl.DataFrame]:
+    inside = pl.col("line").is_between(first, end, closed="left")
+    return {name: kept for name, table in records.items() if not (kept := table.filter(inside)).is_empty()}
+
+
+def _split(records: dict[str, pl.DataFrame]) -> list[dict[str, pl.DataFrame]]:
+    formats = [format for format in log_formats() if format.name in records]
+    for format in formats:
+        if format.split and not any(other.clues(records[other.name]) for other in formats if other is not format):
+            return [records | {format.name: run} for run in format.split(records[format.name])]
+    return [records]
+
+
+def clues_in(log: ScannedLog) -> Clues | None:
+    found = (format.clues(log.records[format.name]) for format in log_formats() if format.name in log.records)
+    clues = [one for one in found if one]
+    # NCCL's lines in a benchmark's output are no sign of a training job. Only a training log has facts or seats.
+    benchmarks = [one for one in clues if one.standing is Standing.BENCHMARK]
+    if benchmarks and not any(one.begins or one.seats for one in clues if one.standing is Standing.RECORDING):
+        clues = benchmarks
+    return Clues.together(clues) if clues else None
+
+
+def build_logs(
+    logs: Sequence[tuple[Source, ScannedLog]], sources: Sequence[Source], options: ReadOptions
+) -> list[Trace]:
+    """A Trace per format, from its records in one job's `logs`, and a last one that accounts for the lines."""
     traces = {}
     for format in log_formats():
-        parts = [log.records[format.name] for log in logs if format.name in log.records]
+        parts = [log.records[format.name] for _, log in logs if format.name in log.records]
         if parts and (trace := format.build(pl.concat(parts), sources, options)):
             traces[format.name] = trace
     inputs = []
-    for source, log in zip(sources, logs, strict=True):
+    for source, log in logs:
         if formats := tuple(name for name in log.records if name in traces):
             used = _lines_used([log.records[name] for name in formats])
             inputs.append(Input(source.name, formats, used, log.lines - used))
-    return [*traces.values(), Trace.of(inputs=inputs, warnings=[text for log in logs for text in log.warnings])]
+    return [*traces.values(), Trace.of(inputs=inputs, warnings=[text for _, log in logs for text in log.warnings])]
 
 
 def _lines_used(tables: list[pl.DataFrame]) -> int:

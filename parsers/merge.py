@@ -57,17 +57,10 @@ def _stacked(traces: Sequence[Trace]) -> Trace:
 
 def merge(traces: Sequence[Trace]) -> Trace:
     """One Trace from several formats' views of a run, in which no call counts twice."""
-    views = _numbered_apart(traces)
-    if len(sizes := _measured_sizes(views)) > 1:
-        whole = _stacked(views).warn(
-            f"The inputs show {' and '.join(map(str, sizes))} GPUs, so they seem to be of different runs, and their "
-            "figures are mixed. Read each run on its own, or use `commtrace compare`."
-        )
-    else:
-        views = counted_once(views)
-        whole = _stacked(views)
-        if sum(not view.groups.is_empty() or bool(view.facts.known()) for view in views) > 1:
-            whole = _with_members(with_roles(whole, whole.facts))
+    views = counted_once(_numbered_apart(_of_one_size(traces)))
+    whole = _stacked(views)
+    if sum(not view.groups.is_empty() or bool(view.facts.known()) for view in views) > 1:
+        whole = _with_members(with_roles(whole, whole.facts))
     ranks = whole.ranks.group_by("rank", maintain_order=True).agg(
         pl.exclude("recorded").drop_nulls().first(), pl.col("recorded").max()
     )
@@ -75,10 +68,21 @@ def merge(traces: Sequence[Trace]) -> Trace:
     return whole.replace(steps=max(views, key=merit).steps, ranks=ranks)
 
 
-def _measured_sizes(views: Sequence[Trace]) -> list[int]:
-    """Benchmarks are run at many sizes on purpose."""
+def _of_one_size(views: Sequence[Trace]) -> list[Trace]:
+    """Some formats show their size only once all their files are joined, too late for sorting them into jobs.
+
+    Benchmarks are run at many sizes on purpose.
+    """
     measured = (view for view in views if view.facts.origins.get("gpus") == Origin.MEASURED)
-    return sorted({view.facts.gpus or 0 for view in measured if not (view.events["timing"] == Timing.BENCHMARK).any()})
+    sized = [view for view in measured if not (view.events["timing"] == Timing.BENCHMARK).any()]
+    gpus = max(sized, key=lambda view: view.steps.height).facts.gpus if sized else None
+    strays = [view for view in sized if view.facts.gpus != gpus]
+    warnings = (
+        f"Left out what the inputs hold of a job of {view.facts.gpus} GPUs, as this one has {gpus}; "
+        "give each job's files on their own."
+        for view in strays
+    )
+    return [*(view for view in views if view not in strays), Trace.of(warnings=warnings)]
 
 
 def _step_merit(view: Trace, events_need_steps: bool) -> tuple[bool, bool, int]:

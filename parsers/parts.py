@@ -4,9 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import io
-import os
 import pickle
-import tempfile
 import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,9 +15,11 @@ import polars as pl
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.executor import InProcess, executor_for
 from commtrace.runtime.progress import progress
+from commtrace.runtime.scratch import scratch_folder, using_scratch
+from commtrace.trace.store import write_parquet
 
-# Starting the workers takes about as long as reading this much.
-_PARALLEL_FROM_BYTES = 2**26
+# Starting a worker takes about as long as reading this much.
+_BYTES_PER_WORKER = 48 * 2**20
 # Whatever their size, a reading and each file in it take about as long as this much content.
 _READING_BYTES = 2**21
 _FILE_BYTES = 2**18
@@ -38,13 +38,13 @@ class Reading:
 
 def read_all(readings: Sequence[Reading], dask: str | None) -> list[Any]:
     efforts = [reading.effort_bytes for reading in readings]
-    parallel = sum(efforts) - max(efforts, default=0) >= _PARALLEL_FROM_BYTES
-    if len(readings) == 1 and not dask and not parallel:
+    workers = min(len(readings), (sum(efforts) - max(efforts, default=0)) // _BYTES_PER_WORKER)
+    if len(readings) == 1 and not dask:
         return [readings[0].read()]
     results = []
     with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(_scratch(shared=bool(dask)))).resolve()
-        executor = stack.enter_context(executor_for(dask, parallel))
+        folder = stack.enter_context(scratch_folder(shared=bool(dask))) if dask or workers > 1 else Path()
+        executor = stack.enter_context(executor_for(dask, workers))
         files, total_bytes = sum(each.files for each in readings), sum(each.size_bytes for each in readings)
         advance = stack.enter_context(progress(f"Reading {files:,} files", total_bytes))
         if isinstance(executor, InProcess):
@@ -58,17 +58,6 @@ def read_all(readings: Sequence[Reading], dask: str | None) -> list[Any]:
     return results
 
 
-def _scratch(shared: bool) -> tempfile.TemporaryDirectory[str]:
-    """Dask's workers do not see this machine's temporary folder, but most see its working folder."""
-    parent = os.environ.get("COMMTRACE_SCRATCH") or ("." if shared else None)
-    try:
-        return tempfile.TemporaryDirectory(prefix=".commtrace-parts-", dir=parent, ignore_cleanup_errors=True)
-    except OSError as error:
-        raise InputError(
-            f"cannot write in {parent} ({error.strerror}); set COMMTRACE_SCRATCH to another folder"
-        ) from error
-
-
 def _read_and_spill(folder: Path, reading: Reading) -> bytes:
     """The result without its tables, which it names by their files."""
     if not folder.is_dir():
@@ -76,7 +65,8 @@ def _read_and_spill(folder: Path, reading: Reading) -> bytes:
     shell = io.BytesIO()
     spiller = _Spiller(shell, folder)
     spiller.dump(reading.read())
-    spiller.write_parts()
+    with using_scratch(folder.parent):
+        spiller.write_parts()
     return shell.getvalue()
 
 
@@ -106,7 +96,7 @@ class _Spiller(pickle.Pickler):
 
     def write_parts(self) -> None:
         for part in self._parts.values():
-            pl.concat(part.tables).write_parquet(part.path, compression="lz4", statistics=False)
+            write_parquet(pl.concat(part.tables), part.path, compression="lz4", statistics=False)
 
 
 class _Restorer(pickle.Unpickler):

@@ -2,18 +2,19 @@
 
 import contextlib
 import dataclasses
+import os
 import shutil
 import stat
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
-from commtrace.parsers.compression import DamagedStream, codec_of, decompressed, refuse_a_bomb
+from commtrace.parsers.compression import DamagedStream, decompressed, is_compressed, refuse_a_bomb
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.files import text_encoding
+from commtrace.runtime.scratch import scratch_folder, using_scratch
 from commtrace.trace.store import is_saved_trace
 
 HEAD_BYTES = 2**16
@@ -38,20 +39,21 @@ class Source:
     path: Path
     name: str  # For messages.
     named: bool = True  # Given by name, and not merely found in a folder.
+    is_saved_trace: bool = False
     # What reading has run into so far. It fills in the process that reads, which must pass it on to the Trace.
     warnings: list[str] = dataclasses.field(default_factory=list, compare=False)
 
     @cached_property
     def head(self) -> bytes:
         """The first bytes after decompression, for telling formats apart."""
-        return next(self.blocks(HEAD_BYTES), b"")
+        return b"" if self.is_saved_trace else next(self.blocks(HEAD_BYTES), b"")
 
     @cached_property
     def expected_bytes(self) -> int:
         """About how long the content is, for choosing how to read it."""
         try:
             with self.path.open("rb") as file:
-                return self.path.stat().st_size * (_USUAL_COMPRESSION if codec_of(file.read(4)) else 1)
+                return self.path.stat().st_size * (_USUAL_COMPRESSION if is_compressed(file) else 1)
         except OSError:
             return 0
 
@@ -71,10 +73,10 @@ class Source:
         """
         try:
             with self.path.open("rb") as file:
-                if codec := codec_of(file.peek(4)):
+                if is_compressed(file):
                     if size_bytes > HEAD_BYTES:
-                        refuse_a_bomb(file, codec, self.name)
-                    yield from _in_blocks(self._until_damage(decompressed(file, codec, self.name)), size_bytes)
+                        refuse_a_bomb(file, self.name)
+                    yield from _in_blocks(self._until_damage(decompressed(file, self.name)), size_bytes)
                 else:
                     while block := file.read(size_bytes + (_to_newline(file, size_bytes) if at_newlines else 0)):
                         yield block
@@ -143,39 +145,45 @@ def _in_blocks(pieces: Iterable[bytes], size_bytes: int) -> Iterator[bytes]:
 @contextlib.contextmanager
 def sources_of(inputs: Sequence[Path]) -> Iterator[list[Source]]:
     """Every file among `inputs`, once. A saved trace is one source, and `-` is standard input."""
-    with tempfile.TemporaryDirectory(prefix="commtrace-") as scratch:
+    with contextlib.ExitStack() as spools:
         found: dict[Path, Source] = {}
-        for number, path in enumerate(dict.fromkeys(inputs)):
-            for source in _named(path, Path(scratch, str(number))):
-                if source.named or source.path.resolve() not in found:
-                    found[source.path.resolve()] = source
+        for path in dict.fromkeys(inputs):
+            for source in _named(path, spools):
+                if (place := Path(os.path.realpath(source.path))) not in found or source.named:
+                    found[place] = source
         yield list(found.values())
 
 
-def _named(path: Path, spool: Path) -> list[Source]:
+def _named(path: Path, spools: contextlib.ExitStack) -> list[Source]:
     try:
         if str(path) == "-":
-            return [_spooled(sys.stdin.buffer, spool, "standard input")]
+            return [_spooled(sys.stdin.buffer, spools, "standard input")]
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode) and not is_saved_trace(path):
             if sources := list(_in_folder(path, set())):
                 return sources
             raise InputError(f"{path}: the folder holds no files; check the path")
         if stat.S_ISDIR(mode) or stat.S_ISREG(mode):
-            return [Source(path, str(path))]
+            return [Source(path, _name_of(path), is_saved_trace=stat.S_ISDIR(mode))]
         if not stat.S_ISFIFO(mode):
             raise InputError(f"{path}: a device or socket, not a file; give a file, a folder or - for standard input")
         with path.open("rb") as pipe:
-            return [_spooled(pipe, spool, str(path))]
+            return [_spooled(pipe, spools, _name_of(path))]
     except FileNotFoundError:
         raise InputError(f"{path}: no such file or folder; check the path") from None
     except OSError as error:
         raise _unreadable(str(path), error) from error
 
 
-def _spooled(stream: BinaryIO, spool: Path, name: str) -> Source:
+def _name_of(path: Path) -> str:
+    """JSON and Arrow take only valid UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _spooled(stream: BinaryIO, spools: contextlib.ExitStack, name: str) -> Source:
     """A pipe can be read only once, and by one process, so it is copied to a file."""
-    with spool.open("wb") as copy:
+    spool = spools.enter_context(scratch_folder()) / "input"
+    with using_scratch(spool.parent.parent), spool.open("wb") as copy:
         shutil.copyfileobj(stream, copy, BLOCK_BYTES)
     return Source(spool, name)
 
@@ -188,12 +196,11 @@ def _in_folder(folder: Path, visited: set[Path]) -> Iterator[Source]:
             continue
         try:
             if child.is_file() or (child.is_dir() and is_saved_trace(child)):
-                yield Source(child, str(child), named=False)
+                yield Source(child, _name_of(child), named=False, is_saved_trace=child.is_dir())
             elif child.is_dir() and child.resolve() not in visited:
                 yield from _in_folder(child, visited)
-        except OSError as error:
-            warning = f"{child} was left out: cannot read ({error.strerror or error})."
-            yield Source(child / "unreadable", str(child), named=False, warnings=[warning])
+        except OSError:  # Reading it fails in the same way, and warns.
+            yield Source(child / "unreadable", _name_of(child), named=False)
 
 
 def _unreadable(name: str, error: OSError) -> InputError:

@@ -13,6 +13,9 @@ import msgspec
 
 from commtrace import api
 from commtrace.cli import main
+from commtrace.planning.candidate import SCHEDULER
+from commtrace.planning.question import Question
+from commtrace.trace.facts import FACT_NAMES
 from commtrace.trace.model import Trace
 
 PINNED = Path(__file__).with_name("public_surface.txt")
@@ -27,7 +30,7 @@ def flags(command, path="commtrace"):
 
 def arguments(name, function):
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
-        how = "keyword" if parameter.kind == parameter.KEYWORD_ONLY else place
+        how = "keyword" if parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD) else place
         yield f"api.{name}({how}: {parameter.name}{'' if parameter.default is parameter.empty else ', optional'})"
 
 
@@ -60,6 +63,22 @@ def test_nothing_that_was_released_is_gone():
 
 def test_nothing_becomes_public_unnoticed():
     assert surface() - set(PINNED.read_text().splitlines()) == set()
+
+
+def commands(group=main, prefix=""):
+    for name in group.list_commands(None):
+        command = group.get_command(None, name)
+        yield from commands(command, f"{name}_") if isinstance(command, click.Group) else [(prefix + name, command)]
+
+
+def test_each_function_takes_what_its_command_takes():
+    only_for_printing, through_others = {"as_json", "all_rows", "everything"}, {"vary", SCHEDULER, *FACT_NAMES}
+    for name, command in commands():
+        taken = {
+            *inspect.signature(getattr(api, name)).parameters,
+            *(Question.__struct_fields__ if name == "plan" else ()),
+        }
+        assert {option.name for option in command.params} - only_for_printing - through_others <= taken, name
 
 
 def test_parse_keeps_its_json_keys(cli, samples):

@@ -1,5 +1,6 @@
 """Who arrives last. The last to join a call has the shortest time in it, so no clock is compared with another."""
 
+import statistics
 from typing import Any, Literal, NamedTuple
 
 import polars as pl
@@ -89,12 +90,8 @@ def _cause(suspect: dict[str, Any], accounts: Accounts) -> Literal["compute", "h
     if own is None or own.compute_s is None or own.idle_s is None:
         return None
     others = [parts for rank, parts in accounts.parts_by_rank.items() if rank != suspect["rank"]]
-    compute_s = own.compute_s - _median([parts.compute_s or 0 for parts in others])
-    host_s = own.idle_s - _median([parts.idle_s or 0 for parts in others])
+    compute_s = own.compute_s - statistics.median_low([parts.compute_s or 0 for parts in others] or [0.0])
+    host_s = own.idle_s - statistics.median_low([parts.idle_s or 0 for parts in others] or [0.0])
     if max(compute_s, host_s) < suspect["late_s"] / 3:
         return None
     return "compute" if compute_s > host_s else "host"
-
-
-def _median(values: list[float]) -> float:
-    return sorted(values)[(len(values) - 1) // 2] if values else 0.0

@@ -1,29 +1,35 @@
 from pathlib import Path
 
-from commtrace.api._hardware import CatalogSource, hardware
-from commtrace.api._load import Assume, Inputs, load
-from commtrace.hardware.cluster_file import write_cluster_file
+from commtrace.api._hardware import CatalogSource, Prices, hardware
+from commtrace.api._load import Assume, Inputs, Patterns, load
+from commtrace.api._sharing import Sharing
+from commtrace.hardware.cluster_file import CLUSTER_FILE, write_cluster_file
 from commtrace.replay.collectives.calibrate import Fit, fit_cluster
-from commtrace.runtime.errors import UsageError
 from commtrace.runtime.units import format_percent
 
 
 def calibrate(
-    inputs: Inputs, *, assume: Assume = (), catalog: CatalogSource = None, output: str | Path | None = None
+    inputs: Inputs,
+    *,
+    assume: Assume = (),
+    run: int | None = None,
+    comm_kernels: Patterns = (),
+    dask: str | None = None,
+    catalog: CatalogSource = None,
+    prices: Prices = None,
+    output: str | Path | None = None,
+    anonymize: bool = False,
 ) -> Fit:
     """Fits the collective model to nccl-tests output or to timed traces of every rank.
 
     `output` is the cluster file to write, which every function that takes a `cluster` then accepts.
     """
-    known = hardware(catalog)
-    trace = load(inputs, assume=assume, catalog=known)
-    if output and any(Path(output).resolve() == Path(file.path).resolve() for file in trace.inputs):
-        raise UsageError(f"{output} is one of the inputs; give the cluster file another name")
-    cluster, fit = fit_cluster(trace, known)
-    if output:
+    known = hardware(catalog, prices=prices)
+    trace = load(inputs, assume=assume, run=run, comm_kernels=comm_kernels, catalog=known, dask=dask)
+    sharing = Sharing(anonymize, [trace], [catalog])
+    file = sharing.output(output, CLUSTER_FILE) if output else None
+    cluster, fit = fit_cluster(sharing.trace(trace) if anonymize else trace, known)
+    if file:
         before, after = format_percent(fit.error_before.median), format_percent(fit.error_after.median)
-        remark = (
-            f"Fitted by `commtrace calibrate` to {fit.samples} samples: median error {before} before, {after} after."
-        )
-        write_cluster_file(Path(output), cluster, remark)
+        write_cluster_file(file, cluster, f"to {fit.samples} samples: median error {before} before, {after} after.")
     return fit

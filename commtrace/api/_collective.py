@@ -3,7 +3,7 @@ from pathlib import Path
 
 import msgspec
 
-from commtrace.api._hardware import CatalogSource, hardware
+from commtrace.api._hardware import CatalogSource, Prices, hardware
 from commtrace.hardware.catalog import Catalog
 from commtrace.hardware.cluster import Cluster, Link, cluster_of
 from commtrace.hardware.cluster_file import ClusterFile, read_cluster_file
@@ -12,7 +12,7 @@ from commtrace.replay.collectives.caveats import caveats_of
 from commtrace.replay.collectives.placement import SMALLEST_NIC_GBPS
 from commtrace.replay.what_if import target_facts
 from commtrace.runtime.errors import UsageError, unknown_name
-from commtrace.runtime.units import parse_size_bytes
+from commtrace.runtime.values import one_or_many, parse_size_bytes
 from commtrace.trace.facts import HARDWARE_FACTS, Facts, Origin, describe
 from commtrace.trace.operations import Op, bus_factor, op_from_name
 from commtrace.trace.vocabulary import facts_from
@@ -51,14 +51,15 @@ def collective(
     *,
     cluster: str | Path | None = None,
     catalog: CatalogSource = None,
+    prices: Prices = None,
 ) -> CollectiveTimes:
     """How long `op` takes over all the GPUs that the hardware `facts` describe, with nothing else on their links.
 
     A size is the whole buffer, in bytes or as `64MiB`. `cluster` is a cluster file, which `facts` may change.
     """
-    operation, known = _operation(op), hardware(catalog)
-    sizes_bytes = [_size_bytes(size) for size in ([sizes] if isinstance(sizes, int | str) else sizes)]
-    described = read_cluster_file(Path(cluster)) if cluster else ClusterFile()
+    operation, known = _operation(op), hardware(catalog, prices=prices)
+    sizes_bytes = [_size_bytes(size) for size in one_or_many(sizes)]
+    described = read_cluster_file(cluster) if cluster else ClusterFile()
     stated, target = _target(described, facts_from(facts or {}), known)
     gpus = stated.gpus or target.gpus_per_node
     placement = placement_alone(range(gpus), target)
@@ -86,8 +87,8 @@ def _operation(name: str) -> Op:
     return op
 
 
-def _size_bytes(size: int | str) -> int:
-    size_bytes = parse_size_bytes(str(size))
+def _size_bytes(size: object) -> int:
+    size_bytes = parse_size_bytes(size)
     if size_bytes > _LARGEST_BYTES:
         raise UsageError(f"{size} is more than any GPU holds; give the size of one buffer, as in 64MiB")
     return size_bytes

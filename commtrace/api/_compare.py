@@ -4,10 +4,13 @@ from commtrace.analysis.compare import compare_runs
 from commtrace.analysis.comparison import Comparison
 from commtrace.analysis.run import Run
 from commtrace.analysis.step_range import within_steps
-from commtrace.api._hardware import CatalogSource, hardware
-from commtrace.api._load import Assume, Inputs, _facts, load
+from commtrace.api._hardware import CatalogSource, Prices, hardware
+from commtrace.api._load import Assume, Inputs, Patterns, assumed_in, load
+from commtrace.api._sharing import Sharing
 from commtrace.hardware.cluster_file import read_cluster_file
 from commtrace.runtime.errors import UsageError
+from commtrace.runtime.values import parse_fraction
+from commtrace.trace.facts import Facts
 from commtrace.trace.model import Trace
 
 
@@ -18,39 +21,63 @@ def compare(
     assume: Assume = (),
     assume_a: Assume = (),
     assume_b: Assume = (),
+    run: int | None = None,
+    run_a: int | None = None,
+    run_b: int | None = None,
+    comm_kernels: Patterns = (),
+    dask: str | None = None,
     steps_a: str | None = None,
     steps_b: str | None = None,
-    fail_over: float | None = None,
+    fail_over: float | str | None = None,
     predict: bool = False,
     cluster: str | Path | None = None,
     catalog: CatalogSource = None,
+    prices: Prices = None,
     output: str | Path | None = None,
+    anonymize: bool = False,
 ) -> Comparison:
-    """What changed from run `a` to run `b`, or between two ranges of steps (`"100:200"`) of `a` alone.
+    """What changed from run `a` to run `b`, or between two runs or two ranges of steps (`"100:200"`) of `a` alone.
 
-    `assume` holds for both sides, under their own. The result has `failed` set if `b` is slower by more than the
-    fraction `fail_over`, beyond the noise. `predict` also replays `a` under the facts of `b`. `output` is an HTML file.
+    `assume` and `run` hold for both sides, under their own. The result has `failed` set if `b` is slower by more than
+    the fraction `fail_over`, beyond the noise. `predict` also replays `a` under the facts of `b`. `output` is a page.
     """
-    if b is None and not (steps_a and steps_b):
-        raise UsageError("give two runs, or one with both --steps-a and --steps-b")
-    known, cluster_file = hardware(catalog), read_cluster_file(Path(cluster)) if cluster else None
-    facts_a, facts_b = (_facts(assume).overlay(_facts(own)).known() for own in (assume_a, assume_b))
-    first = load(a, assume=facts_a, catalog=known)
-    second = first if b is None and facts_a == facts_b else load(a if b is None else b, assume=facts_b, catalog=known)
+    if b is None and not (steps_a and steps_b) and not (run_a and run_b):
+        raise UsageError("give two runs, or one with both --steps-a and --steps-b, or with --run-a and --run-b")
+    limit = None if fail_over is None else parse_fraction(fail_over)
+    known, cluster_file = hardware(catalog, prices=prices), read_cluster_file(cluster) if cluster else None
+    shared = assumed_in(assume)
+    side_a, side_b = (
+        (shared.overlay(assumed_in(own)), run if number is None else number)
+        for own, number in ((assume_a, run_a), (assume_b, run_b))
+    )
+
+    def read(inputs: Inputs, facts: Facts, number: int | None) -> Trace:
+        return load(inputs, assume=facts, run=number, comm_kernels=comm_kernels, catalog=known, dask=dask)
+
+    first = read(a, *side_a)
+    second = first if b is None and side_a == side_b else read(a if b is None else b, *side_b)
+    sharing = Sharing(anonymize, [first, second], [cluster, catalog])
+    page = sharing.output(output) if output else None
+    if anonymize:
+        first, second = sharing.trace(first), sharing.trace(second)
     then, now = (
         Run(within_steps(trace, steps) if steps else trace, known, cluster_file)
         for trace, steps in ((first, steps_a), (second, steps_b))
     )
-    comparison = compare_runs(then, now, (_name(first, steps_a), _name(second, steps_b)), fail_over, predict)
-    if output:
+    given_a, given_b = (None, None) if anonymize else (a, a if b is None else b)
+    names = (_name(given_a, first, run_a, steps_a), _name(given_b, second, run_b, steps_b))
+    comparison = compare_runs(then, now, names, limit, predict)
+    if page:
         from commtrace.report.pages.compare import compare_page
-        from commtrace.report.render import write_page
 
-        write_page(compare_page(comparison), output)
-    return comparison
+        sharing.draw(compare_page(comparison), page)
+    return sharing.result(comparison)
 
 
-def _name(trace: Trace, steps: str | None) -> str:
-    paths = [Path(file.path) for file in trace.inputs] or [Path("a trace")]
-    name = paths[0].name if len(paths) == 1 else paths[0].parent.name or f"{len(paths)} files"
-    return f"{name}, steps {steps}" if steps else name
+def _name(given: Inputs | None, trace: Trace, run: int | None, steps: str | None) -> str:
+    """A folder goes by its base name only if it was given as such. The one that some files lie in may be private."""
+    names = [Path(file.path).name for file in trace.inputs] or ["a trace"]
+    name = names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"
+    if len(names) > 1 and isinstance(given, str | Path):
+        name = Path(given).name or name
+    return ", ".join(filter(None, (name, f"run {run}" if run else None, f"steps {steps}" if steps else None)))

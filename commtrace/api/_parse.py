@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import polars as pl
 
-from commtrace.api._hardware import CatalogSource
-from commtrace.api._load import Assume, Inputs, load
+from commtrace.api._hardware import CatalogSource, Prices, hardware
+from commtrace.api._load import Assume, Inputs, Patterns, load
+from commtrace.api._sharing import Sharing
 from commtrace.trace.calls import Collective, collectives
 from commtrace.trace.model import Trace
 from commtrace.trace.steps import StepStats, step_stats
-from commtrace.trace.store import save_trace
+from commtrace.trace.store import SAVED_TRACE, save_trace
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -60,12 +61,25 @@ class Parsed:
 
 
 def parse(
-    inputs: Inputs, *, assume: Assume = (), catalog: CatalogSource = None, output: str | Path | None = None
+    inputs: Inputs,
+    *,
+    assume: Assume = (),
+    run: int | None = None,
+    comm_kernels: Patterns = (),
+    dask: str | None = None,
+    catalog: CatalogSource = None,
+    prices: Prices = None,
+    output: str | Path | None = None,
+    anonymize: bool = False,
 ) -> Parsed:
     """Which collectives ran, by group, operation and size. `output` is a folder in which to save the Trace."""
-    trace = load(inputs, assume=assume, catalog=catalog)
-    if output:
-        save_trace(trace, Path(output))
+    known = hardware(catalog, prices=prices)
+    trace = load(inputs, assume=assume, run=run, comm_kernels=comm_kernels, catalog=known, dask=dask)
+    if output or anonymize:
+        sharing = Sharing(anonymize, [trace], [catalog])
+        trace = sharing.trace(trace) if anonymize else trace
+        if output:
+            save_trace(trace, sharing.output(output, SAVED_TRACE))
     stats = step_stats(trace)
     if stats.stall_s:
         trace = trace.warn(

@@ -1,14 +1,17 @@
 from pathlib import Path
 from typing import Any
 
-from commtrace.api._hardware import CatalogSource, hardware
-from commtrace.api._load import Assume, Inputs, load
+from commtrace.api._hardware import CatalogSource, Prices, hardware
+from commtrace.api._load import Assume, Inputs, Patterns, load
+from commtrace.api._sharing import Sharing
 from commtrace.hardware.cluster_file import ClusterFile, read_cluster_file
 from commtrace.planning.answer import Answer
 from commtrace.planning.conclude import answer_of
 from commtrace.planning.planner import Planner
 from commtrace.planning.question import question_of
 from commtrace.planning.runner import Subject
+from commtrace.runtime.values import parse_path
+from commtrace.search.cache import SAVED_SPACE
 
 
 def plan(
@@ -18,10 +21,14 @@ def plan(
     history: str | Path | None = None,
     save_space: str | Path | None = None,
     assume: Assume = (),
+    run: int | None = None,
+    comm_kernels: Patterns = (),
+    dask: str | None = None,
     cluster: str | Path | None = None,
     catalog: CatalogSource = None,
+    prices: Prices = None,
     output: str | Path | None = None,
-    dask: str | None = None,
+    anonymize: bool = False,
     **options: Any,
 ) -> Answer:
     """The best hardware and layout for an amount of work, under a deadline or a budget.
@@ -32,18 +39,21 @@ def plan(
     `output` is an HTML file in which to draw the answer.
     Raises InputError, naming the nearest miss, if no plan is feasible.
     """
-    known = hardware(catalog)
-    question = question_of(options, Path(file) if file else None, known)
-    trace = load(inputs, assume=assume, catalog=known, dask=dask)
-    on_offer = read_cluster_file(Path(cluster)) if cluster else ClusterFile()
-    planner = Planner(Subject(trace, known, on_offer, question.uneven_batches), question)
-    effort = planner.explore(Path(history) if history else None, dask, to_save=bool(save_space))
+    known = hardware(catalog, prices=prices)
+    question = question_of(options, parse_path(file) if file else None, known)
+    trace = load(inputs, assume=assume, run=run, comm_kernels=comm_kernels, catalog=known, dask=dask)
+    sharing = Sharing(anonymize, [trace], [cluster, catalog, file, question.shortlist, history])
+    page = sharing.output(output) if output else None
+    space = sharing.output(save_space, SAVED_SPACE) if save_space else None
+    on_offer = read_cluster_file(cluster) if cluster else ClusterFile()
+    subject = Subject(sharing.trace(trace) if anonymize else trace, known, on_offer, question.uneven_batches)
+    planner = Planner(subject, question)
+    effort = planner.explore(parse_path(history) if history else None, dask, to_save=bool(space))
     answer = answer_of(planner, effort)
-    if save_space:
-        planner.save_space(Path(save_space), effort)
-    if output:
+    if space:
+        planner.save_space(space, effort)
+    if page:
         from commtrace.report.pages.plan import plan_page
-        from commtrace.report.render import write_page
 
-        write_page(plan_page(answer), output)
-    return answer
+        sharing.draw(plan_page(answer), page)
+    return sharing.result(answer)

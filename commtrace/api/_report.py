@@ -4,15 +4,14 @@ from pathlib import Path
 import msgspec
 
 from commtrace.api._analyze import analyze
-from commtrace.api._hardware import CatalogSource, hardware
-from commtrace.api._load import Assume, Inputs, load
+from commtrace.api._hardware import CatalogSource, Prices, hardware
+from commtrace.api._load import Assume, Inputs, Patterns, load
+from commtrace.api._sharing import Sharing
 from commtrace.hardware.cluster_file import ClusterFile, read_cluster_file
 from commtrace.planning.runner import Subject
 from commtrace.report.contents import Report
 from commtrace.report.gather import gather
 from commtrace.report.pages.report import report_page
-from commtrace.report.privacy import shareable
-from commtrace.report.render import write_page
 from commtrace.trace.vocabulary import facts_from
 
 
@@ -22,8 +21,12 @@ def report(
     *,
     anonymize: bool = False,
     assume: Assume = (),
+    run: int | None = None,
+    comm_kernels: Patterns = (),
+    dask: str | None = None,
     cluster: str | Path | None = None,
     catalog: CatalogSource = None,
+    prices: Prices = None,
     output: str | Path | None = None,
 ) -> Report:
     """The diagnosis, the what-ifs and the costs of a run. `output` is an HTML file in which to draw them.
@@ -31,14 +34,15 @@ def report(
     `anonymize` replaces the names of hosts and files. A part that the input does not allow is left out, with its
     reason, but a `what_if` that cannot be answered raises InputError.
     """
-    asked, known = facts_from(what_if or {}), hardware(catalog)
-    trace = shareable(load(inputs, assume=assume, catalog=known), anonymize)
-    subject = Subject(
-        trace, known, read_cluster_file(Path(cluster)) if cluster else ClusterFile(), uneven_batches=False
-    )
+    asked = facts_from(what_if or {})
+    known = hardware(catalog, prices=prices)
+    trace = load(inputs, assume=assume, run=run, comm_kernels=comm_kernels, catalog=known, dask=dask)
+    sharing = Sharing(anonymize, [trace], [cluster, catalog])
+    place, trace = sharing.output(output) if output else None, sharing.trace(trace)
+    subject = Subject(trace, known, read_cluster_file(cluster) if cluster else ClusterFile(), uneven_batches=False)
     gathered = gather(subject, analyze(trace, cluster=cluster, catalog=known), asked)
-    if not output:
-        return gathered.report
+    if not place:
+        return sharing.result(gathered.report)
     page, drawn = report_page(gathered)
-    write_page(page, output)
-    return msgspec.structs.replace(drawn, path=str(output))
+    sharing.draw(page, place)
+    return msgspec.structs.replace(sharing.result(drawn), path=str(output))

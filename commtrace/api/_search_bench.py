@@ -3,9 +3,11 @@ import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from commtrace.api._sharing import Sharing
 from commtrace.runtime.errors import InputError, UsageError
 from commtrace.runtime.executor import Executor, executor_for
 from commtrace.runtime.progress import progress
+from commtrace.runtime.values import one_or_many, parse_count, parse_path, parse_whole, plain
 from commtrace.search.cache import Cache, read_cache
 from commtrace.search.competition import win_matrix
 from commtrace.search.optimisers import Optimiser, find_optimiser, usual_optimisers
@@ -13,8 +15,8 @@ from commtrace.search.results import Benchmark, BenchResult, BenchSpace, SweptSe
 from commtrace.search.trials import Outcome, Rules, Trial, run_trial
 
 _USUAL_BUDGETS = (25, 50, 100, 200, 400)
-# Several seconds of work, which repays starting processes.
-_PARALLEL_FROM_EVALUATIONS = 200_000
+# A few seconds of work, which repays starting a process.
+_EVALUATIONS_PER_WORKER = 100_000
 
 Entry = tuple[str, int]  # An algorithm as the user named it, and a budget.
 
@@ -23,13 +25,14 @@ def search_bench(
     caches: str | Path | Iterable[str | Path],
     *,
     algorithms: Iterable[str] = (),
-    budgets: Iterable[int] = (),
+    budgets: int | Iterable[int | str] = (),
     runs: int = 20,
     seed: int = 0,
     stochastic: bool = False,
     free_infeasible: bool = False,
     sweep: bool = False,
     output: str | Path | None = None,
+    anonymize: bool = False,
     dask: str | None = None,
 ) -> Benchmark:
     """Compares optimisers on fully evaluated spaces.
@@ -38,17 +41,20 @@ def search_bench(
     cost no budget, as in `plan`. With `sweep`, each algorithm competes with its best settings for each budget.
     `output` is an HTML file in which to draw the result.
     """
-    named = [algorithms] if isinstance(algorithms, str) else list(algorithms)
+    named = one_or_many(algorithms)
     optimisers = {str(one): one for one in map(find_optimiser, named or usual_optimisers(stochastic))}
-    steps = sorted(set(budgets)) or list(_USUAL_BUDGETS)
+    steps = sorted(set(map(parse_count, one_or_many(budgets)))) or list(_USUAL_BUDGETS)
+    runs, seed = parse_whole(runs), plain(seed)
     if runs < 1 or steps[0] < 1:
         raise UsageError("runs and budgets must be 1 or more")
-    stored = _read_caches([caches] if isinstance(caches, str | Path) else caches, stochastic)
+    stored = _read_caches(one_or_many(caches), stochastic)
+    sharing = Sharing(anonymize, files=[cache.path for cache in stored])
+    page = sharing.output(output) if output else None
     rules = Rules(runs, seed, stochastic, free_infeasible)
     entrants = {(name, budget): optimiser for name, optimiser in optimisers.items() for budget in steps}
     swept: list[SweptSetting] = []
     evaluations = len(stored) * runs * sum(steps) * sum(len(o.variants()) if sweep else 1 for o in optimisers.values())
-    with executor_for(dask, parallel=evaluations >= _PARALLEL_FROM_EVALUATIONS) as executor:
+    with executor_for(dask, workers=evaluations // _EVALUATIONS_PER_WORKER) as executor:
         if sweep:
             swept = _sweep(executor, stored, entrants, rules)
             entrants |= {(row.algorithm, row.budget): find_optimiser(row.variant) for row in swept if row.best}
@@ -73,16 +79,16 @@ def search_bench(
         sweep=swept,
         warnings=_warnings(stored, rules, len(optimisers)),
     )
-    if output:
+    benchmark = sharing.result(benchmark)
+    if page:
         from commtrace.report.pages.search_bench import bench_page
-        from commtrace.report.render import write_page
 
-        write_page(bench_page(benchmark), output)
+        sharing.draw(bench_page(benchmark), page)
     return benchmark
 
 
 def _read_caches(paths: Iterable[str | Path], stochastic: bool) -> list[Cache]:
-    caches = [read_cache(path) for path in dict.fromkeys(map(Path, paths))]
+    caches = [read_cache(path) for path in dict.fromkeys(map(parse_path, paths))]
     if not caches:
         raise UsageError("no cache was given; name at least one")
     for cache in caches:

@@ -3,7 +3,9 @@ from typing import Any, get_args
 
 import numpy as np
 
+from commtrace.api._sharing import Sharing
 from commtrace.runtime.errors import UsageError, unknown_name
+from commtrace.runtime.values import parse_path
 from commtrace.search.cache import Cache, read_cache
 from commtrace.search.flow import Floats, Flow, flow_graph, most_edges, pagerank
 from commtrace.search.results import FlowGraph, FlowNode, Landscape, LocalMinimum
@@ -22,6 +24,7 @@ def search_landscape(
     neighbours: Neighbours = "adjacent",
     valid_only: bool = False,
     output: str | Path | None = None,
+    anonymize: bool = False,
 ) -> Landscape:
     """How hard a fully evaluated space is for local search.
 
@@ -29,7 +32,8 @@ def search_landscape(
     """
     if neighbours not in get_args(Neighbours):
         raise UsageError(unknown_name("kind of neighbours", neighbours, get_args(Neighbours)))
-    stored = read_cache(Path(cache))
+    stored, sharing = read_cache(parse_path(cache)), Sharing(anonymize, files=[cache])
+    page = sharing.output(output) if output else None
     warnings = []
     if not valid_only and most_edges(stored.space, neighbours) > _MOST_EDGES and stored.valid < stored.space.size:
         valid_only = True
@@ -56,11 +60,11 @@ def search_landscape(
         graph=_graph(stored, flow, rank) if len(rank) <= _MOST_NODES_DRAWN else None,
         warnings=warnings,
     )
-    if output:
+    landscape = sharing.result(landscape)
+    if page:
         from commtrace.report.pages.search_landscape import landscape_page
-        from commtrace.report.render import write_page
 
-        write_page(landscape_page(landscape), output)
+        sharing.draw(landscape_page(landscape), page)
     return landscape
 
 

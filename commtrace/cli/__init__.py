@@ -1,8 +1,11 @@
 """The `commtrace` command. Each module of `commands` reads its options, calls `commtrace.api` and prints a view."""
 
 import importlib
+import os
 import pkgutil
-from typing import Any
+import signal
+import sys
+from typing import Any, NoReturn
 
 import click
 
@@ -10,6 +13,9 @@ from commtrace import __version__
 from commtrace.cli import commands
 from commtrace.cli.terminal import printable
 from commtrace.runtime.errors import CommtraceError
+from commtrace.runtime.threads import limit_threads
+
+_SIGPIPE = 13  # Windows has no name for it.
 
 
 class _Commands(click.Group):
@@ -26,13 +32,41 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+            return result
         except CommtraceError as error:
-            click.echo(f"Error: {printable(str(error))}", err=True)
-            ctx.exit(error.exit_status)
+            _fail(str(error), error.exit_status)
+        except BrokenPipeError:  # The reader has all that it wants, as `head` does.
+            _fail(None, 128 + _SIGPIPE)
+        except OSError as error:
+            # Every file is opened with its name at hand, so a failure without one is most likely of standard output.
+            _fail(f"{error.filename or 'standard output'}: {error.strerror or error}", 1)
+
+
+def _fail(message: str | None, status: int) -> NoReturn:
+    try:
+        sys.stdout.flush()
+    except OSError:  # Python would try again as it exits, and report that too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if message:
+        click.echo(f"Error: {printable(message)}", err=True)
+    raise click.exceptions.Exit(status)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="commtrace")
 def main() -> None:
     """Read the logs of a distributed training run, and replay it on other hardware, layouts and schedulers."""
+
+
+def run() -> None:
+    """The program. It sets what holds for a whole process, which `main` leaves alone."""
+    limit_threads(sys.argv[1:])
+    # As an exception, a scheduler's signal stops the workers and removes what is half written.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        main(prog_name="commtrace")
+    except OSError as error:  # Of --help and --version, which are printed before any command is invoked.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(f"Error: standard output: {error.strerror}")

@@ -1,22 +1,24 @@
-"""Options that several commands share. Each decorator hands the command one argument, ready to use."""
+"""Options that several commands share. Each is named as the library's argument that it becomes."""
 
 import functools
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
-from commtrace import api
+from commtrace.cli.terminal import print_json, print_warnings
 from commtrace.runtime.errors import UsageError
+from commtrace.runtime.output import is_standard_output
 from commtrace.trace.facts import flag_of, spell
 from commtrace.trace.vocabulary import fact_value, terms
 
 Command = Callable[..., None]
-PATH = click.Path(path_type=Path)
+Result = TypeVar("Result")
+PATH = click.Path(path_type=Path, readable=False)
+RUN = click.IntRange(min=1)
+ASSUMED = "KEY=VALUE|FILE"
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-page_option = click.option("-o", "--output", type=PATH, metavar="FILE.html", help="Draw it on one offline page.")
 cluster_option = click.option("--cluster", type=PATH, help="Hardware facts from a file, as `calibrate` writes it.")
 dask_option = click.option("--dask", metavar="ADDRESS", help="Work on this Dask scheduler, not in local processes.")
 
@@ -25,55 +27,80 @@ def decorated(command: Command, decorators: Iterable[Callable[[Command], Command
     return functools.reduce(lambda function, decorate: decorate(function), reversed(list(decorators)), command)
 
 
-def catalog_options(command: Command) -> Command:
-    """Passes `catalog`."""
+def json_option(command: Command) -> Command:
+    """Passes `as_json`."""
 
     @functools.wraps(command)
-    def with_catalog(catalog: Path | None, price: tuple[str, ...], **others: Any) -> None:
-        command(catalog=api.hardware(catalog, prices=dict(map(_quote, price))), **others)
+    def with_room(as_json: bool, **others: Any) -> None:
+        if as_json and _writes_to_standard_output():
+            raise UsageError("--json cannot share standard output; give -o a path")
+        command(as_json=as_json, **others)
 
+    return click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")(with_room)
+
+
+def print_result(result: Result, view: Callable[[Result], None], as_json: bool, warnings: Iterable[str]) -> None:
+    """Where a written file goes to standard output, nothing else does."""
+    if as_json:
+        print_json(result)
+    elif not _writes_to_standard_output():
+        view(result)
+    print_warnings(warnings)
+
+
+def _writes_to_standard_output() -> bool:
+    given = click.get_current_context().params
+    return any(is_standard_output(given.get(name)) for name in ("output", "save_space"))
+
+
+def catalog_options(command: Command) -> Command:
+    """Passes `catalog` and `prices`."""
     catalog_help = "A TOML file of your own GPUs, fabrics and prices."
+    price_help = "Your own price per GPU hour. Repeatable."
     options = [
         click.option("--catalog", type=PATH, envvar="COMMTRACE_CATALOG", show_envvar=True, help=catalog_help),
-        click.option("--price", multiple=True, metavar="GPU=USD", help="Your own price per GPU hour. Repeatable."),
+        click.option("--price", "prices", multiple=True, metavar="GPU=USD", callback=_quotes, help=price_help),
     ]
-    return decorated(with_catalog, options)
+    return decorated(command, options)
 
 
-def _quote(text: str) -> tuple[str, float]:
-    gpu, _, usd = text.partition("=")
-    try:
-        return gpu, float(usd.removeprefix("$"))
-    except ValueError:
-        raise UsageError(f"--price {text}: write GPU=USD, as in h100-sxm=2.50") from None
+def _quotes(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    if wrong := [text for text in texts if "=" not in text]:
+        raise UsageError(f"--price {wrong[0]}: write GPU=USD, as in h100-sxm=2.50")
+    return dict(text.partition("=")[::2] for text in texts)
 
 
-def trace_options(command: Command) -> Command:
-    """Reads the INPUT arguments, and passes `trace` and `catalog`."""
-
-    @functools.wraps(command)
-    def with_trace(
-        inputs: tuple[Path, ...],
-        assume: tuple[str, ...],
-        run: int | None,
-        comm_kernel: tuple[str, ...],
-        dask: str | None,
-        **others: Any,
-    ) -> None:
-        trace = api.load(inputs, assume=assume, run=run, comm_kernels=comm_kernel, catalog=others["catalog"], dask=dask)
-        command(trace=trace, **others)
-
+def reading_options(command: Command) -> Command:
+    """Passes what `api.load` takes beside the inputs, and `prices`."""
     assume_help = "The run as it was recorded: a fact, a run description or a config file. Repeatable."
+    run_help = "Which of several runs to read, from the oldest.  [default: the latest attempt that has steps]"
     kernel_help = "Count GPU kernels with such names as communication. Repeatable."
     options: list[Callable[[Command], Command]] = [
-        click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=PATH),
-        click.option("--assume", multiple=True, metavar="KEY=VALUE|FILE", help=assume_help),
-        click.option("--run", type=click.IntRange(min=1), help="Which of a file's runs to read.  [default: the last]"),
-        click.option("--comm-kernel", multiple=True, metavar="REGEX", help=kernel_help),
+        click.option("--assume", multiple=True, metavar=ASSUMED, help=assume_help),
+        click.option("--run", type=RUN, help=run_help),
+        click.option("--comm-kernel", "comm_kernels", multiple=True, metavar="REGEX", help=kernel_help),
         dask_option,
         catalog_options,
     ]
-    return decorated(with_trace, options)
+    return decorated(command, options)
+
+
+def trace_options(command: Command) -> Command:
+    """Passes `inputs` too."""
+    inputs = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=PATH)
+    return decorated(command, [inputs, reading_options])
+
+
+def output_options(help: str, metavar: str, required: bool = False) -> Callable[[Command], Command]:
+    """Passes `output` and `anonymize`."""
+    options = [
+        click.option("-o", "--output", type=PATH, metavar=metavar, required=required, help=help),
+        click.option("--anonymize", is_flag=True, help="Replace the names of hosts and files."),
+    ]
+    return lambda command: decorated(command, options)
+
+
+page_options = output_options("Draw it on one offline page.", "FILE.html")
 
 
 def fact_options(argument: str, names: Iterable[str]) -> Callable[[Command], Command]:

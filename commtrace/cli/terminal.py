@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 import click
 import msgspec
 
+from commtrace.runtime.redaction import with_texts
+
 _WIDTH = 100
 # Control characters and bidirectional overrides, with which a log could redraw the screen.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -26,7 +28,11 @@ def _wrapped(text: str, first: str = "", later: str = "") -> str:
 def print_json(result: object) -> None:
     """Prints a record, or the `to_json()` of a result that has one. NaN and infinity become null."""
     document = result.to_json() if hasattr(result, "to_json") else result
-    click.echo(msgspec.json.format(msgspec.json.encode(document)))
+    try:
+        encoded = msgspec.json.encode(document)
+    except UnicodeEncodeError:  # A file's name that is not UTF-8.
+        encoded = msgspec.json.encode(with_texts(document, printable))
+    click.echo(msgspec.json.format(encoded))
 
 
 def print_warnings(warnings: Iterable[str]) -> None:

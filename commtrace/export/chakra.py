@@ -12,9 +12,16 @@ import polars as pl
 from commtrace.export.replayed import Run
 from commtrace.export.single_calls import check_nodes
 from commtrace.export.unfolding import Members, Unfolding
-from commtrace.parsers.formats.chakra.schema import COLLECTIVES, GATHERS, VERSION, NodeType, framed, message_class
-from commtrace.runtime.errors import InputError
-from commtrace.runtime.files import replacing
+from commtrace.parsers.formats.chakra.schema import (
+    COLLECTIVES,
+    EXPORT_MARK,
+    GATHERS,
+    VERSION,
+    NodeType,
+    framed,
+    message_class,
+)
+from commtrace.runtime.output import Output, OutputKind, text_kind
 from commtrace.trace.facts import Origin
 from commtrace.trace.operations import Op, Role
 from commtrace.trace.schema import Kind, Phase, Timing
@@ -59,7 +66,7 @@ class _Writer:
 
     def _header(self, rank: int) -> bytes:
         proxy = self.unfolding.proxies[rank]
-        values = {"commtrace_world_size": self.unfolding.world_size}
+        values = {EXPORT_MARK: self.unfolding.world_size}
         if rank != proxy and not self._run.replayed:
             values["commtrace_copy_of"] = proxy
         return framed(_encoded("GlobalMetadata", values, version=VERSION.encode()))
@@ -100,25 +107,28 @@ class _Writer:
         }
 
 
-def write_chakra(run: Run, folder: Path) -> tuple[int, int, list[str]]:
+def write_chakra(run: Run, output: Output) -> tuple[int, int, list[str]]:
     """For a run of single calls. Gives the numbers of files and of nodes, and what to know about them."""
-    if folder.is_file() or (folder.is_dir() and not all(map(_is_ours, folder.iterdir()))):
-        raise InputError(f"{folder}: exists and holds something other than a Chakra export; choose a new folder")
     writer = _Writer(run)
     proxies, per_rank = writer.unfolding.proxies, dict(run.trace.events.group_by("rank").len().iter_rows())
     nodes = sum(per_rank.get(proxy, 0) for proxy in proxies.values())
     check_nodes(nodes)
-    with replacing(folder) as temporary:
-        temporary.mkdir()
+    with output.folder() as folder:
         for rank, data in writer.files():
-            (temporary / f"rank.{rank}.et").write_bytes(data)
+            (folder / f"rank.{rank}.et").write_bytes(data)
         groups = {name: members for (_, members), name in writer.group_names.items() if isinstance(members, tuple)}
-        (temporary / GROUP_FILE).write_bytes(msgspec.json.encode(groups) + b"\n")
+        (folder / GROUP_FILE).write_bytes(msgspec.json.encode(groups) + b"\n")
     return len(proxies) + 1, nodes, list(_remarks(run, writer))
 
 
-def _is_ours(path: Path) -> bool:
-    return path.name == GROUP_FILE or bool(_RANK_FILE.fullmatch(path.name))
+def _is_an_export(folder: Path) -> bool:
+    """Chakra's own tools name their files alike, but do not write this header."""
+    ranks = [path for path in folder.iterdir() if path.name != GROUP_FILE]
+    marked = text_kind("", EXPORT_MARK).recognises
+    return bool(ranks) and all(_RANK_FILE.fullmatch(path.name) and marked(path) for path in ranks)
+
+
+CHAKRA = OutputKind("a Chakra export", _is_an_export, is_folder=True)
 
 
 def _ordered(events: pl.DataFrame, dependencies: pl.DataFrame) -> pl.DataFrame:

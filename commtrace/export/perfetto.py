@@ -2,25 +2,26 @@
 
 import heapq
 from collections.abc import Iterator
-from pathlib import Path
 
 import polars as pl
 
 from commtrace.export.replayed import Run
 from commtrace.export.table import ROWS_AT_ONCE, event_table
 from commtrace.runtime.errors import InputError
-from commtrace.runtime.files import writing
+from commtrace.runtime.output import Output, text_kind
 
+_OPENING = '{"displayTimeUnit":"ms","traceEvents":[\n'
+PERFETTO = text_kind("a Perfetto export", _OPENING + '{"ph":"M","name":"process_name",')
 _ARGUMENTS = ("op", "group", "group_size", "size_bytes", "calls", "peer", "call", "step", "algorithm", "finished")
 _END_TO_END = "The input has no start times, so each rank's calls are drawn end to end; --replayed gives a timeline."
 
 
-def write_perfetto(run: Run, path: Path) -> tuple[int, list[str]]:
+def write_perfetto(run: Run, output: Output) -> tuple[int, list[str]]:
     """Gives the number of slices, and what to know about them."""
     slices, remarks = _slices(run)
     slices = _on_tracks(slices)
-    with writing(path) as file:
-        file.write(b'{"displayTimeUnit":"ms","traceEvents":[\n')
+    with output.file() as file:
+        file.write(_OPENING.encode())
         for number, part in enumerate(_parts(slices)):
             file.write(b",\n" * bool(number) + part.write_ndjson().rstrip().replace("\n", ",\n").encode())
         file.write(b"\n]}\n")

@@ -1,12 +1,11 @@
 """A run's events as CSV that a spreadsheet opens without running anything."""
 
-from pathlib import Path
-
 import polars as pl
 
 from commtrace.export.replayed import Run
-from commtrace.runtime.files import writing
+from commtrace.runtime.output import Output, text_kind
 
+CSV = text_kind("an exported CSV", "rank,stands_for,step,phase,")
 ROWS_AT_ONCE = 100_000
 # A cell that starts with one of these is a formula. In some locales a semicolon or a tab starts a cell too.
 _FORMULA = r"(^|[;\t\r\n])(\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}])"
@@ -34,11 +33,11 @@ def event_table(run: Run) -> pl.DataFrame:
     )
 
 
-def write_csv(run: Run, path: Path) -> int:
+def write_csv(run: Run, output: Output) -> int:
     """Gives the number of rows."""
     texts = pl.col("name", "group", "algorithm").cast(pl.String)
     table = event_table(run).with_columns(texts.str.replace_all(_FORMULA, "${1}'${2}"))
-    with writing(path) as file:
+    with output.file() as file:
         for start in range(0, table.height or 1, ROWS_AT_ONCE):
             part = table.slice(start, ROWS_AT_ONCE)
             file.write(part.write_csv(include_header=not start, float_precision=9, float_scientific=False).encode())

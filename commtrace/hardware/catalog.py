@@ -10,12 +10,15 @@ import msgspec
 
 from commtrace.runtime.errors import InputError, UsageError, check_version, unknown_name
 from commtrace.runtime.files import read_toml
+from commtrace.runtime.values import AmbiguousNumber, parse_usd
 from commtrace.trace.facts import Count, Positive, ScaleUp
 
 FORMAT_VERSION = 1
 _DATA = Path(__file__).with_name("data")
 _SECTIONS = ("gpus", "fabrics", "prices")
 _OWN_SOURCE = "your catalog"
+
+HourlyUsd = Annotated[float, msgspec.Meta(ge=0.001, le=10_000)]
 
 
 class _Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, cache_hash=True):
@@ -64,9 +67,9 @@ class Fabric(_Entry, frozen=True, kw_only=True):
 class Price(_Entry, frozen=True, kw_only=True):
     """US dollars per GPU hour."""
 
-    on_demand: Positive | None = None
-    reserved: Positive | None = None
-    spot: Positive | None = None
+    on_demand: HourlyUsd | None = None
+    reserved: HourlyUsd | None = None
+    spot: HourlyUsd | None = None
     terms_source: str | None = None  # Of `reserved` and `spot`, if they come from another seller.
 
     @property
@@ -104,13 +107,21 @@ class Catalog(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         price = self.prices.get(gpu)
         return price.on_demand if price else None
 
-    def with_prices(self, usd_per_gpu_hour: Mapping[str, float]) -> "Catalog":
+    def with_prices(self, usd_per_gpu_hour: Mapping[str, object]) -> "Catalog":
         """This catalog with the user's own quotes, by GPU, as its on-demand prices."""
-        quotes = {self.gpu(spelling).name: usd for spelling, usd in usd_per_gpu_hour.items()}
-        if wrong := [name for name, usd in quotes.items() if not 0 < usd < float("inf")]:
-            raise UsageError(f"the price of {wrong[0]} must be a number of dollars per GPU hour above 0")
+        quotes = {self.gpu(spelling).name: _quote(spelling, usd) for spelling, usd in usd_per_gpu_hour.items()}
         own = {name: Price(name=name, on_demand=usd, source="your price") for name, usd in quotes.items()}
         return msgspec.structs.replace(self, prices=self.prices | own)
+
+
+def _quote(gpu: str, given: object) -> float:
+    try:
+        usd: float = msgspec.convert(parse_usd(given, has_thousandths=True), HourlyUsd)
+        return usd
+    except AmbiguousNumber:
+        raise
+    except (UsageError, msgspec.ValidationError):
+        raise UsageError(f"the price of {gpu} must be from 0.001 to 10,000 dollars per GPU hour, not {given}") from None
 
 
 @cache

@@ -8,11 +8,15 @@ import tomli_w
 from commtrace.hardware.catalog import Catalog
 from commtrace.hardware.cluster import Calibration, cluster_of
 from commtrace.runtime.errors import InputError, UsageError, check_version, unknown_name
-from commtrace.runtime.files import read_toml, write_text
+from commtrace.runtime.files import read_toml
+from commtrace.runtime.output import Output, text_kind
+from commtrace.runtime.values import parse_path
 from commtrace.trace.facts import HARDWARE_FACTS, Facts
 from commtrace.trace.vocabulary import facts_from
 
 FORMAT_VERSION = 1
+_FITTED = "# Fitted by `commtrace calibrate`"
+CLUSTER_FILE = text_kind("a cluster file that `calibrate` wrote", _FITTED)
 # A calibration is a set of factors on what these facts imply. It carries over to any count, rate or rack.
 _KIND_FACTS = ("gpu", "scale_up", "fabric", "backend")
 
@@ -28,8 +32,8 @@ class ClusterFile(msgspec.Struct, frozen=True):
         return self.calibration if all(getattr(own, name) == getattr(other, name) for name in stated) else None
 
 
-def read_cluster_file(path: Path) -> ClusterFile:
-    document = read_toml(path)
+def read_cluster_file(path: str | Path) -> ClusterFile:
+    document = read_toml(parse_path(path))
     check_version(document.pop("version", FORMAT_VERSION), FORMAT_VERSION, "cluster files", path)
     try:
         calibration = msgspec.convert(document.pop("calibration", None), Calibration | None)
@@ -41,9 +45,9 @@ def read_cluster_file(path: Path) -> ClusterFile:
     return ClusterFile(facts, calibration)
 
 
-def write_cluster_file(path: Path, cluster: ClusterFile, remark: str) -> None:
-    """`remark` is one line, for the comment at its top."""
+def write_cluster_file(output: Output, cluster: ClusterFile, remark: str) -> None:
+    """`remark` ends the comment at its top."""
     document = {"version": FORMAT_VERSION, **cluster.facts.known()}
     if cluster.calibration is not None:
         document["calibration"] = msgspec.to_builtins(cluster.calibration)
-    write_text(path, f"# {remark}\n{tomli_w.dumps(document)}")
+    output.write_text(f"{_FITTED} {remark}\n{tomli_w.dumps(document)}")

@@ -8,10 +8,13 @@ from commtrace.hardware.catalog import Catalog
 from commtrace.planning.candidate import LAYOUT, SCHEDULER, fleet_of
 from commtrace.replay.schedulers import SCHEDULER_NAMES
 from commtrace.runtime.errors import UsageError, one_of, unknown_name
+from commtrace.runtime.values import Marks, plain
 from commtrace.trace.vocabulary import fact_value, terms
 
 AUTO = "auto"
 _MAX_VALUES = 10_000
+# 1,024 is no list of 1 and 24.
+_THOUSANDS = re.compile(r"\d,0\d\d")
 # 64..512, or 64..512:64
 _RANGE = re.compile(r"(?P<min>[^:]*?)\.\.(?P<max>[^:]*)(?::(?P<step>.*))?")
 
@@ -36,6 +39,9 @@ def is_auto(choice: object) -> bool:
 
 def values_of(name: str, choice: object, catalog: Catalog) -> list[Any]:
     """The values that `choice` lists, without repeats."""
+    choice = plain(choice)
+    if isinstance(choice, str) and _THOUSANDS.search(choice):
+        raise UsageError(f"{name}: {choice} could be a list or one number; write numbers without commas, as in 1024")
     if isinstance(choice, Mapping):
         values = _range(name, choice)
     elif isinstance(choice, str) and "," in choice:
@@ -53,10 +59,10 @@ def values_of(name: str, choice: object, catalog: Catalog) -> list[Any]:
     return list(dict.fromkeys(values))
 
 
-def value_of(name: str, value: object, catalog: Catalog) -> Any:
+def value_of(name: str, value: object, catalog: Catalog, marks: Marks = Marks.TYPED) -> Any:
     if name == SCHEDULER:
         return one_of("scheduler", str(value), SCHEDULER_NAMES)
-    typed = fact_value(name, value)
+    typed = fact_value(name, value, marks)
     if name == "gpu":
         fleet = fleet_of(typed)
         fleet = fleet._replace(shares=tuple(catalog.gpu(share).name for share in fleet.shares))

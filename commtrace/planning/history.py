@@ -19,12 +19,16 @@ from commtrace.planning.candidate import Candidate, Key, key_of
 from commtrace.planning.choices import dimension_name, value_of
 from commtrace.planning.trial import Trial
 from commtrace.runtime.errors import InputError, UsageError, check_version
-from commtrace.runtime.files import read_csv, read_text, write_text
+from commtrace.runtime.files import parse_csv, read_text
+from commtrace.runtime.output import Output, text_kind
 from commtrace.trace.model import Trace
+from commtrace.trace.vocabulary import terms
 
 FORMAT_VERSION = 1
 # "# commtrace plan history, version 1, inputs 0123456789abcdef, models 0123456789abcdef"
 _HEADER = re.compile(r'"?# commtrace plan history, version (\d+), inputs (\w+)(?:, models (\w+))?')
+HISTORY = text_kind("a history of `commtrace plan`", "# commtrace plan history, version ")
+_MOST_BYTES = 2**31
 _RESULTS = Trial.__struct_fields__
 _PER_SHARE = ("compute_s", "comm_s", "work")
 
@@ -62,7 +66,9 @@ def _digest(*parts: object) -> str:
 
 def read_history(path: Path, catalog: Catalog, inputs: str | None = None) -> History:
     """The trials so far. With `inputs`, a history that has another digest of them is refused."""
-    if not path.exists() or not (text := read_text(path)):
+    if str(path) == "-" or (path.exists() and not path.is_file()):
+        raise UsageError(f"--history {path}: a history is read again to resume, so it must be a file")
+    if not path.exists() or not (text := read_text(path, _MOST_BYTES)):
         return History({}, None)
     if not (header := _HEADER.match(text)):
         raise InputError(f"{path}: not a history of commtrace plan, so it is left alone; choose another --history")
@@ -75,7 +81,7 @@ def read_history(path: Path, catalog: Catalog, inputs: str | None = None) -> His
     value = functools.cache(lambda name, cell: value_of(dimension_name(name), cell, catalog))
     # A process that is killed while it writes leaves a last line without its end.
     whole_lines, trials = text.count("\n"), {}
-    for line, row in read_csv(path):
+    for line, row in parse_csv(text, str(path), lambda column: column in (*_RESULTS, *terms())).rows:
         try:
             if line <= whole_lines:
                 candidate, trial = _parsed(row, value)
@@ -91,7 +97,9 @@ def appending(path: Path, stamp: Stamp, names: Iterable[str], earlier: dict[Key,
     columns = [*dict.fromkeys([*names, *sorted({name for key in earlier for name, _ in key})]), *_RESULTS]
     header = f"# commtrace plan history, version {FORMAT_VERSION}, inputs {stamp.inputs}, models {stamp.models}\n"
     lines = [header, _line(columns)]
-    write_text(path, "".join(lines + [_row(columns, dict(key), trial) for key, trial in earlier.items()]))
+    Output.at(path, HISTORY).write_text(
+        "".join(lines + [_row(columns, dict(key), trial) for key, trial in earlier.items()])
+    )
     with path.open("ab", buffering=0) as file:
 
         def record(candidate: Candidate, trial: Trial) -> None:

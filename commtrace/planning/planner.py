@@ -24,6 +24,7 @@ from commtrace.planning.trial import Trial
 from commtrace.replay.constants import fitted_constants
 from commtrace.runtime.errors import InputError, UsageError
 from commtrace.runtime.garbage import rare_collections
+from commtrace.runtime.output import Output
 from commtrace.runtime.progress import progress
 from commtrace.search.cache import write_cache
 from commtrace.search.optimisers import find_optimiser
@@ -150,14 +151,14 @@ class Planner:
         if self.goal.implied and not self.goal.best(plan for _, plan in self.evaluated):
             self.goal = msgspec.structs.replace(self.goal, deadline_s=None, implied=False)
 
-    def save_space(self, path: Path, effort: Effort) -> None:
+    def save_space(self, output: Output, effort: Effort) -> None:
         """Every point's fitness under the goal, for `search bench` and `search landscape`."""
         if not effort.exact:
             raise UsageError(_NOT_WHOLE)
         plans = {key_of(candidate): plan for candidate, plan in self.evaluated}
         settled = ((point, plans.get(key_of(candidate))) for point, candidate in self.sieve.walk() if candidate)
         results = ((point, self.goal.fitness(plan) if plan else math.inf) for point, plan in settled)
-        write_cache(path, search_space(self.space), results, self.goal.objective)
+        write_cache(output, search_space(self.space), results, self.goal.objective)
 
 
 def _succeeding(runner: Runner, candidates: list[Candidate]) -> list[Candidate]:

@@ -1,6 +1,6 @@
 """What the user asks of a plan: the work, the limits, the terms of rental, and where and how hard to look."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -11,7 +11,15 @@ from commtrace.planning.candidate import Across
 from commtrace.planning.choices import dimension_name, is_auto, key_name, values_of
 from commtrace.runtime.errors import UsageError, blaming, check_version, one_of, unknown_name
 from commtrace.runtime.files import read_toml
-from commtrace.runtime.units import parse_count, parse_duration_s, parse_fraction
+from commtrace.runtime.values import (
+    one_or_many,
+    parse_count,
+    parse_duration_s,
+    parse_fraction,
+    parse_path,
+    parse_usd,
+    plain,
+)
 
 FORMAT_VERSION = 1
 # With no trial limit given, a space of up to GRID_TRIALS is replayed in full. An optimiser needs far fewer.
@@ -55,24 +63,21 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     seed: int = 0
 
 
-def _usd(text: str) -> float:
-    amount = text.lstrip("$").replace(",", "")
-    try:
-        return parse_count(amount) if amount[-1:].isalpha() else float(amount)
-    except (UsageError, ValueError):
-        raise UsageError(f"{text!r} is not an amount; write dollars as in 2500, 40k or 1.5M") from None
-
-
-_READERS = {
+_READERS: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(("steps", "tokens", "trials"), parse_count),
     **dict.fromkeys(
         ("deadline", "eviction_interval", "checkpoint_interval", "restart", "time_limit"), parse_duration_s
     ),
     **dict.fromkeys(("headroom", "comm_power"), parse_fraction),
-    "budget": _usd,
+    "budget": parse_usd,
+}
+_OTHER_READERS: dict[str, Callable[[Any], object]] = {
+    "exclude": one_or_many,
+    "shortlist": lambda path: str(parse_path(path)),
 }
 _CHOICES = {"mode": Mode, "objective": Objective, "pricing": Pricing, "mix": Across}
 _SHARES = ("headroom", "comm_power")
+_MOST_HEADROOM = 0.99
 
 
 def question_of(options: Mapping[str, Any], file: Path | None, catalog: Catalog) -> Question:
@@ -119,12 +124,14 @@ def _value(name: str, value: Any) -> Any:
     if name == "space" and isinstance(value, Mapping):
         return {key_name(key): choice for key, choice in value.items()}
     try:
-        plain = _READERS[name](str(value)) if name in _READERS else str(value) if isinstance(value, Path) else value
-        typed = msgspec.convert([plain] if name == "exclude" and isinstance(plain, str) else plain, kinds[name])
+        read = _READERS.get(name) or _OTHER_READERS.get(name) or plain
+        typed = msgspec.convert(read(value), kinds[name])
     except (UsageError, msgspec.ValidationError) as error:
         raise UsageError(f"{name}: {error}") from error
     if name in _SHARES and typed > 1:
         raise UsageError(f"{name} must be from 0 to 100%, not {value!r}")
+    if name == "headroom" and typed > _MOST_HEADROOM:
+        raise UsageError(f"headroom of {value} leaves no memory to train in; give at most {_MOST_HEADROOM:.0%}")
     if name == "seed" and typed < 0:
         raise UsageError(f"seed must be 0 or more, not {value!r}")
     if name in _READERS and name not in _SHARES and not 0 < typed < 1e18:

@@ -108,14 +108,15 @@ class Runner:
             trial_s = spent_s / count if count else 0.0
             left_s = min(trial_s * (len(pending) - count), self.stop_at_s - time.monotonic())
             if (self.dask and count) or (spent_s > _SAMPLE_S and left_s > _WORTH_WORKERS_S):
-                self._run_on_workers(pending[count:], max(1, min(_MAX_BATCH, int(_BATCH_S / trial_s))))
+                size = max(1, min(_MAX_BATCH, int(_BATCH_S / trial_s)))
+                self._run_on_workers(pending[count:], size, workers=1 + int(left_s / _WORTH_WORKERS_S))
                 break
             self.run_one(candidate)
 
-    def _run_on_workers(self, pending: Sequence[Candidate], size: int) -> None:
+    def _run_on_workers(self, pending: Sequence[Candidate], size: int, workers: int) -> None:
         subject = pickle.dumps(dataclasses.replace(self.subject))  # A copy, without the fitted models.
         batches = [pending[start : start + size] for start in range(0, len(pending), size)]
-        with executor_for(self.dask, parallel=True) as executor:
+        with executor_for(self.dask, workers) as executor:
             results = executor.map(_run_batch, ((subject, batch) for batch in batches))
             for batch, trials in zip(batches, results, strict=True):
                 for candidate, trial in zip(batch, trials, strict=True):

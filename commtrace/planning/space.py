@@ -9,17 +9,19 @@ from typing import Any
 
 from commtrace.planning.automatic import automatic_values, balanced_layout, default_dimensions, gpu_counts
 from commtrace.planning.candidate import LAYOUT, SCHEDULER, Candidate, fleet_of, pairs_of
-from commtrace.planning.choices import AUTO, dimension_name, is_auto, value_of, values_of
+from commtrace.planning.choices import AUTO, dimension_name, is_auto, key_name, value_of, values_of
 from commtrace.planning.question import Question
 from commtrace.planning.recorded import Recorded
 from commtrace.runtime.errors import InputError, UsageError, blaming
-from commtrace.runtime.files import read_csv
-from commtrace.trace.vocabulary import fact_value
+from commtrace.runtime.files import parse_csv, read_text
+from commtrace.runtime.values import Marks
+from commtrace.trace.vocabulary import fact_value, terms
 
 # Outermost first: what rules out most comes early, and what no rule reads comes last.
 _FIRST = ("gpus", "global_batch", "tp", "cp", "pp", "ep", "micro_batch", "vpp", "zero")
 _LAST = ("gpu", "recompute", "recompute_layers", "fabric", "node_gbps", "oversubscription", "nodes_per_rack", SCHEDULER)
-_NOTES = ("name", "note", "notes", "comment", "comments", "remarks")  # Columns of a shortlist that are for people.
+# Columns of a shortlist that are for people.
+_NOTES = ("#", "name", "note", "notes", "comment", "comments", "remarks")
 _GRID_REACH = 4  # The GPU count goes this many times below and above the one that the question points to.
 _SCALE_REACH = 16
 _MAX_GPUS = 131_072
@@ -103,21 +105,22 @@ def _automatic_counts(question: Question, recorded: Recorded, speed_up: float) -
 
 def read_shortlist(path: Path, recorded: Recorded) -> list[Candidate]:
     """One candidate per row. An empty cell keeps the recorded value."""
+    sheet = parse_csv(read_text(path), str(path), lambda column: key_name(column) in (*terms(), SCHEDULER))
     candidates = []
-    for line, row in read_csv(path):
+    for line, row in sheet.rows:
         with blaming(f"{path}, line {line}"):
-            candidates.append(_row_candidate(row, recorded))
+            candidates.append(_row_candidate(row, sheet.marks, recorded))
     if not candidates:
         raise InputError(f"{path}: there is no row under the header; add one for each plan")
     return candidates
 
 
-def _row_candidate(row: dict[str, str], recorded: Recorded) -> Candidate:
+def _row_candidate(row: dict[str, str], marks: Marks, recorded: Recorded) -> Candidate:
     cells = {dimension_name(column): text for column, text in row.items() if column not in ("dp", *_NOTES)}
-    own = {name: value_of(name, text, recorded.catalog) for name, text in cells.items()}
+    own = {name: value_of(name, text, recorded.catalog, marks) for name, text in cells.items()}
     values = recorded.candidate | own
     if "dp" in row:
-        gpus = fact_value("dp", row["dp"]) * values["tp"] * values["cp"] * values["pp"]
+        gpus = fact_value("dp", row["dp"], marks) * values["tp"] * values["cp"] * values["pp"]
         if own.setdefault("gpus", gpus) != gpus:
             raise UsageError(f"dp x tp x cp x pp is {gpus}, not gpus={own['gpus']}; leave one of them out")
     held = {name: values[name] for name in ("gpus", "global_batch") if name in values}

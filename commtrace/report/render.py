@@ -17,8 +17,6 @@ import msgspec
 
 from commtrace import __version__
 from commtrace.report.layout import TAGS, Cell, Chart, Fields, Page, Table
-from commtrace.runtime.errors import UsageError
-from commtrace.runtime.files import write_text
 from commtrace.runtime.units import UNKNOWN
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -28,13 +26,6 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 _CODE = re.compile(r"`([^`\n]+)`|(?<![\w-])(--[a-z][\w-]*(?: [\w-]+=[\w.-]*\w| true| false)?)")
 _BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[um]?s|min|h|d|[kMBT]|[KMGT]iB|[kMG][Bb]/s)\b)")
 _DIGITS = 7  # Finer than a microsecond in a second, and far shorter than a double.
-
-
-def write_page(page: Page, path: str | Path) -> None:
-    path = Path(path)
-    if path.suffix.lower() not in (".html", ".htm") and path.is_file() and path.stat().st_size:
-        raise UsageError(f"{path}: the page would replace this file, which may be an input; end its name in .html")
-    write_text(path, html_of(page))
 
 
 def html_of(page: Page) -> str:

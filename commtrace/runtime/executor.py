@@ -1,22 +1,31 @@
-"""One way to run independent tasks: in this process, in local processes, or on a Dask cluster."""
+"""One way to run independent tasks: in this process, on threads, in local processes, or on a Dask cluster."""
 
 import contextlib
 import dataclasses
 import itertools
 import logging
+import multiprocessing
+import os
 import signal
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
 from commtrace.runtime.errors import InputError, UsageError
+from commtrace.runtime.threads import thread_settings
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _CONNECT_TIMEOUT_S = 3
 _WORKER_TIMEOUT_S = 60
-_TASKS_AHEAD_PER_WORKER = 3
+_TASKS_AHEAD_PER_WORKER = 2
+_PARENT_POLL_S = 0.25
+# A worker has about eight threads, each of which counts against `ulimit -u`, as do the user's other programs.
+_PROCESS_LIMIT_PER_WORKER = 32
 
 
 class Executor(Protocol):
@@ -58,28 +67,52 @@ class _Pool:
                 future.cancel()
 
 
-def executor_for(dask: str | None, parallel: bool) -> contextlib.AbstractContextManager[Executor]:
-    """The Dask cluster at that address if one is given, else local processes if the work is worth it."""
+def executor_for(dask: str | None, workers: int) -> contextlib.AbstractContextManager[Executor]:
+    """The Dask cluster at that address if one is given, else up to as many local processes as the work repays."""
     if dask:
         return _on_dask(dask)
-    return _on_local_processes() if parallel else contextlib.nullcontext(InProcess())
-
-
-def _leave_interrupts_to_the_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    workers = min(workers, _most_workers()) if workers > 1 else 1
+    return _on_local_processes(workers) if workers > 1 else contextlib.nullcontext(InProcess())
 
 
 @contextlib.contextmanager
-def _on_local_processes() -> Iterator[Executor]:
+def on_threads(threads: int) -> Iterator[Executor]:
+    """For work that lets go of Python's lock."""
+    if threads <= 1:
+        yield InProcess()
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield _Pool(pool.submit, threads)
+
+
+def _most_workers() -> int:
+    import loky
+
+    if multiprocessing.current_process().daemon:  # A worker of the caller's own pool, which may have no children.
+        return 1
+    limit = os.sysconf("SC_CHILD_MAX") if hasattr(os, "sysconf") else -1
+    cores: int = loky.cpu_count()
+    return cores if limit < 0 else min(cores, limit // _PROCESS_LIMIT_PER_WORKER)
+
+
+def _serve(parent: int) -> None:
+    """A worker leaves interrupts to its parent, and ends with it."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_PARENT_POLL_S)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextlib.contextmanager
+def _on_local_processes(workers: int) -> Iterator[Executor]:
     # Unlike the standard pool, loky starts clean processes without running the caller's main script again.
     import loky
 
-    workers = loky.cpu_count()
-    if workers == 1:
-        yield InProcess()
-        return
-    environment = {"POLARS_MAX_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    pool = loky.ProcessPoolExecutor(workers, initializer=_leave_interrupts_to_the_parent, env=environment)
+    pool = loky.ProcessPoolExecutor(workers, initializer=_serve, initargs=(os.getpid(),), env=thread_settings(1))
     try:
         yield _Pool(pool.submit, workers)
     except loky.BrokenProcessPool as error:
@@ -90,6 +123,8 @@ def _on_local_processes() -> Iterator[Executor]:
 
 @contextlib.contextmanager
 def _on_dask(address: str) -> Iterator[Executor]:
+    import importlib.metadata
+
     try:
         import distributed
     except ImportError as error:
@@ -109,6 +144,17 @@ def _on_dask(address: str) -> Iterator[Executor]:
             return client.submit(function, item, pure=False)
 
         try:
-            yield _Pool(submit, max(1, sum(client.nthreads().values())))
+            threads = sum(client.nthreads().values())
+            client.run_on_scheduler(importlib.metadata.version, "commtrace")  # It unpickles every task.
+            client.run(importlib.metadata.version, "commtrace")
+            yield _Pool(submit, max(1, threads))
+        except importlib.metadata.PackageNotFoundError as error:
+            raise InputError(
+                f"the Dask cluster at {address} lacks commtrace; install it on the scheduler and on every worker"
+            ) from error
         except distributed.KilledWorker as error:
             raise InputError(f"one task killed several workers at {address}; give them more memory") from error
+        except Exception as error:
+            if isinstance(error, CancelledError | distributed.comm.core.CommClosedError) or client.status != "running":
+                raise InputError(f"the Dask scheduler at {address} stopped; start it, and try again") from error
+            raise

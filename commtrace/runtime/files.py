@@ -1,78 +1,44 @@
-"""Writing without ever leaving half a file, and reading the small files that people type."""
+"""Reading files as people save them: compressed or not, in an editor's encoding, as TOML or as a spreadsheet's CSV."""
 
 import codecs
-import contextlib
 import csv
 import gzip
 import io
-import os
-import shutil
+import sys
 import tomllib
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any, NamedTuple
 
 from commtrace.runtime.errors import InputError
+from commtrace.runtime.values import Marks
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+# What reading a compressed file raises where it is cut short, and where it is damaged.
+DAMAGED = (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError)
+# A config with a label for each of 20,000 classes has about a megabyte.
+MAX_TYPED_BYTES = 2**24
+_MOST_TITLE_LINES = 20
 # Word processors and chat tools put these in place of the plain characters that TOML needs.
 _TYPOGRAPHY = str.maketrans({"\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'", "\u00a0": " "})
 
 
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary path for a file or a folder, which becomes `path` only if the block succeeds."""
-    try:
-        if path.exists() and not (path.is_file() or path.is_dir()):
-            yield path  # A device or pipe, such as /dev/stdout, cannot be renamed over.
-            return
-        path = path.resolve()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
-        try:
-            yield temporary
-            _swap(temporary, path)
-        finally:
-            _remove(temporary)
-    except OSError as error:
-        raise InputError(f"{path}: cannot write ({error.strerror or error}); choose another path") from error
-
-
-def _swap(temporary: Path, path: Path) -> None:
-    if not (temporary.is_dir() and path.is_dir()):
-        temporary.replace(path)
-        return
-    previous = path.rename(temporary.with_suffix(".previous"))
-    try:
-        temporary.rename(path)
-    except BaseException:
-        previous.rename(path)
-        raise
-    _remove(previous)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def writing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that appears whole or not at all, compressed if its name ends in .gz."""
-    with replacing(path) as temporary, (gzip.open if path.suffix == ".gz" else open)(temporary, "wb") as file:
-        yield cast("IO[bytes]", file)
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", newline="")
+def decompressing(file: io.BufferedReader) -> io.BufferedIOBase:
+    """The content of `file`, which is `file` itself unless it is compressed."""
+    head = file.peek(4)
+    if head.startswith(b"\x1f\x8b"):
+        return gzip.open(file)
+    # pzstd begins with a skippable frame.
+    return zstd.open(file) if head.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")) else file
 
 
 def text_encoding(head: bytes) -> str:
     """The codec of a text that starts with `head`. UTF-16 without a byte-order mark shows as alternate zeros."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
     even, odd = head[:256:2], head[1:256:2]
@@ -90,47 +56,79 @@ def decode_text(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = MAX_TYPED_BYTES) -> str:
     try:
-        return decode_text(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: cannot read ({error.strerror}); check the path") from error
+        with path.open("rb") as file:
+            content, data = decompressing(file), bytearray()
+            while len(data) <= most_bytes and (piece := content.read(MAX_TYPED_BYTES)):
+                data += piece
+    except (OSError, *DAMAGED) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"{path}: cannot read ({cause}); check the path") from error
+    if len(data) > most_bytes:
+        raise InputError(f"{path}: over {most_bytes >> 20:,} MiB, which is too large for such a file; check the path")
+    return decode_text(bytes(data))
 
 
 def parse_toml(text: str, name: str) -> dict[str, Any]:
     try:
         try:
-            return tomllib.loads(text)
+            document = tomllib.loads(text)
         except tomllib.TOMLDecodeError:
-            return tomllib.loads(text.translate(_TYPOGRAPHY))
+            document = tomllib.loads(text.translate(_TYPOGRAPHY))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f'{name}: not valid TOML ({error}); write key = value, with text in "quotes"') from error
+    if not document:
+        raise InputError(f"{name}: the file is empty, or holds only comments; write key = value, or leave it out")
+    return document
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     return parse_toml(read_text(path), str(path))
 
 
-def read_csv(path: Path) -> list[tuple[int, dict[str, str]]]:
-    """The rows of a CSV as a spreadsheet saves it, each with its line number. Empty cells are left out."""
-    lines = read_text(path).split("\n")
-    start = next((n for n, line in enumerate(lines) if line.strip() and not line.startswith(("#", "sep="))), None)
-    if start is None:
-        raise InputError(f"{path}: the file is empty; it needs a header line and at least one row")
-    delimiter = max(",;\t|", key=lines[start].count)
-    reader = csv.reader(io.StringIO("\n".join(lines[start:])), delimiter=delimiter, skipinitialspace=True)
-    rows = []
+class Sheet(NamedTuple):
+    rows: list[tuple[int, dict[str, str]]]  # Each with its line number. Empty cells are left out.
+    marks: Marks
+
+
+def parse_csv(text: str, name: str, is_data: Callable[[str], bool]) -> Sheet:
+    """A CSV as a spreadsheet saves it. `is_data` knows the columns that are read, and so tells a title from the header.
+
+    A line that starts with # is a comment, unless it is a row whose first column is only a label, such as `#1`.
+    """
+    lines = text.split("\n")
+    filled = [n for n, line in enumerate(lines) if line.strip(' ,;\t|"') and not line.startswith("sep=")]
+    start = next((n for n in filled[:_MOST_TITLE_LINES] if any(map(is_data, _header(lines[n])))), None)
+    if start is None and (start := next((n for n in filled if not lines[n].startswith("#")), None)) is None:
+        raise InputError(f"{name}: the file is empty; it needs a header line and at least one row")
+    header, delimiter = _header(lines[start]), _delimiter(lines[start])
+    if repeated := [column for column in header if column and header.count(column) > 1]:
+        raise InputError(f"{name}: the column {repeated[0]!r} appears twice; keep one")
+    reader = csv.reader(io.StringIO("\n".join(lines[start + 1 :])), delimiter=delimiter, skipinitialspace=True)
+    rows, has_labels = [], not is_data(header[0])
     try:
-        header = [name.strip().lower() for name in next(reader)]
-        if repeated := [name for name in header if name and header.count(name) > 1]:
-            raise InputError(f"{path}: the column {repeated[0]!r} appears twice; keep one")
         for cells in reader:
-            line = start + reader.line_num
+            line = start + 1 + reader.line_num
+            row = {column: cell.strip() for column, cell in zip(header, cells, strict=False) if cell.strip()}
+            if cells and cells[0].startswith("#") and not (has_labels and any(map(is_data, row))):
+                continue
             if any(cell.strip() for cell in cells[len(header) :]):
-                raise InputError(f"{path}, line {line}: more cells than the header's {len(header)}; remove the extra")
-            row = {name: cell.strip() for name, cell in zip(header, cells, strict=False) if cell.strip()}
-            if row and not cells[0].startswith("#"):
+                raise InputError(f"{name}, line {line}: more cells than the header's {len(header)}; remove the extra")
+            if row:
                 rows.append((line, row))
     except csv.Error as error:
-        raise InputError(f"{path}, line {start + reader.line_num}: not valid CSV ({error}); save it again") from error
-    return rows
+        raise InputError(
+            f"{name}, line {start + 1 + reader.line_num}: not valid CSV ({error}); save it again"
+        ) from error
+    return Sheet(rows, Marks.POINT if delimiter == "," else Marks.UNKNOWN)
+
+
+def _delimiter(line: str) -> str:
+    return max(",;\t|", key=line.count)
+
+
+def _header(line: str) -> list[str]:
+    """A comment has none, however it reads. A column may be called just #."""
+    cells = [cell.strip(' "').lower() for cell in line.split(_delimiter(line))]
+    return [] if cells[0].startswith("#") and cells[0] != "#" else cells

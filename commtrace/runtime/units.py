@@ -1,52 +1,10 @@
-"""Quantities as people type and read them. Everything inside commtrace is in base units."""
+"""Quantities as people read them. Everything inside commtrace is in base units."""
 
 import decimal
-import math
-import re
-
-from commtrace.runtime.errors import UsageError
 
 UNKNOWN = "-"
 SECONDS_PER_HOUR = 3600.0
 BYTES_PER_S_PER_GBPS = 1e9 / 8
-
-# A bare K, M or G is binary, as in nccl-tests' flags.
-_SIZE_UNITS = {"": 1.0, "b": 1.0} | {
-    prefix + suffix: float(base**power)
-    for power, prefix in enumerate("kmgt", start=1)
-    for suffix, base in (("", 1024), ("ib", 1024), ("b", 1000))
-}
-_COUNT_UNITS = {"": 1.0, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
-_TIME_UNITS = {"": 1.0, "us": 1e-6, "ms": 1e-3} | {
-    spelling: seconds
-    for word, seconds in {"second": 1.0, "minute": 60.0, "hour": 3600.0, "day": 86400.0, "week": 604800.0}.items()
-    for spelling in (word[0], word[:3], word, word + "s")
-}
-# Commas only as in 1,000,000: elsewhere one may be a decimal point.
-_QUANTITY = re.compile(r"\s*(\d{1,3}(?:,\d{3})+|\d[\d_]*\.?\d*(?:e[+-]?\d+)?|\.\d+)\s*([a-z%]*)\s*")
-
-
-def _quantity(text: str, units: dict[str, float], what: str) -> float:
-    match = _QUANTITY.fullmatch(text.lower())
-    if match and match[2] in units and math.isfinite(value := float(re.sub("[_,]", "", match[1])) * units[match[2]]):
-        return value
-    raise UsageError(f"{text!r} is not {what}")
-
-
-def parse_size_bytes(text: str) -> int:
-    return round(_quantity(text, _SIZE_UNITS, "a size; write bytes, or a unit as in 64MiB or 1.5GB"))
-
-
-def parse_count(text: str) -> int:
-    return round(_quantity(text, _COUNT_UNITS, "a count; write it as 7000000000, 7e9 or 7B"))
-
-
-def parse_duration_s(text: str) -> float:
-    return _quantity(text, _TIME_UNITS, "a duration; write seconds, or a unit as in 90min, 36h, 14d or 2w")
-
-
-def parse_fraction(text: str) -> float:
-    return _quantity(text, {"": 1.0, "%": 0.01}, "a fraction; write it as 5% or 0.05")
 
 
 def format_number(value: float | None) -> str:

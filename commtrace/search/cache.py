@@ -6,10 +6,8 @@ commtrace's own add `commtrace_cache_version`, `objective` and `unordered`, and 
 """
 
 import dataclasses
-import gzip
 import json
 import math
-import zlib
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -18,11 +16,15 @@ from typing import Annotated, Any
 import msgspec
 
 from commtrace.runtime.errors import InputError, UsageError, check_version
-from commtrace.runtime.files import decode_text, write_text
+from commtrace.runtime.files import read_text
+from commtrace.runtime.output import Output, text_kind
 from commtrace.search.space import Dimension, Point, Space
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "commtrace_cache_version"
+SAVED_SPACE = text_kind("a saved space", f'{{"{_VERSION_KEY}":')
+# The largest published caches have a few hundred megabytes.
+_MOST_BYTES = 2**31
 # Kernel Tuner writes a time of 1e20, or later the name of the error, for a configuration that failed.
 _FAILED_FROM_MS = 1e10
 _ADVICE = "give a Kernel Tuner cache, or a space saved by `commtrace plan`"
@@ -62,7 +64,7 @@ class _Document(msgspec.Struct):
 
 
 def write_cache(
-    path: Path, space: Space, results: Iterable[tuple[Mapping[str, Any], float | None]], objective: str = "fitness"
+    output: Output, space: Space, results: Iterable[tuple[Mapping[str, Any], float | None]], objective: str = "fitness"
 ) -> None:
     """Saves each configuration's fitness. One that is None or left out is infeasible, and an infinite one failed."""
     values = {dimension.name: msgspec.to_builtins(dimension.values, enc_hook=str) for dimension in space.dimensions}
@@ -80,7 +82,7 @@ def write_cache(
         "tune_params": values,
         "cache": entries,
     }
-    write_text(path, msgspec.json.encode(document, enc_hook=float).decode() + "\n")
+    output.write_text(msgspec.json.encode(document, enc_hook=float).decode() + "\n")
 
 
 def read_cache(path: Path) -> Cache:
@@ -101,11 +103,7 @@ def read_cache(path: Path) -> Cache:
 
 
 def _read_json(path: Path) -> Any:
-    try:
-        data = path.read_bytes()
-        text = decode_text(gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data).rstrip()
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: cannot read ({getattr(error, 'strerror', None) or error}); {_ADVICE}") from error
+    text = read_text(path, _MOST_BYTES).rstrip()
     try:
         return json.loads(text)  # Not msgspec, which refuses the NaN and Infinity that Kernel Tuner can write.
     except (ValueError, RecursionError) as error:

@@ -34,6 +34,9 @@ class Trace:
     warnings: tuple[str, ...] = ()  # Reasons to doubt a figure.
     hints: tuple[str, ...] = ()  # What to turn on to learn more.
     inputs: tuple[Input, ...] = ()
+    # Never saved: where all that was read for it lies, which nothing may overwrite, and every file that it may name.
+    sources: tuple[str, ...] = ()
+    mentions: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -43,6 +46,8 @@ class Trace:
         warnings: Iterable[str] = (),
         hints: Iterable[str] = (),
         inputs: Iterable[Input] = (),
+        sources: Iterable[str] = (),
+        mentions: Iterable[str] = (),
         **tables: pl.DataFrame | None,
     ) -> Self:
         """A Trace from whichever tables and columns an input has."""
@@ -54,7 +59,14 @@ class Trace:
             warnings=tuple(dict.fromkeys(warnings)),
             hints=tuple(dict.fromkeys(hints)),
             inputs=tuple(inputs),
+            sources=tuple(sources),
+            mentions=tuple(mentions),
         )
+
+    @property
+    def files(self) -> list[str]:
+        """Every path that its texts may hold."""
+        return [*(file.path for file in self.inputs), *self.mentions, *self.sources]
 
     def replace(self, **changes: Any) -> Self:
         return self.of(**{field.name: getattr(self, field.name) for field in dataclasses.fields(self)} | changes)

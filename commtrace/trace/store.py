@@ -3,15 +3,18 @@
 The facts, warnings and format version are JSON in the Parquet metadata of `events.parquet`.
 """
 
+import io
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import polars as pl
 
 from commtrace.runtime.errors import InputError
-from commtrace.runtime.files import replacing
+from commtrace.runtime.output import Output, OutputKind
 from commtrace.trace.facts import Facts
 from commtrace.trace.model import Input, Trace
+from commtrace.trace.privacy import shareable
 from commtrace.trace.schema import TABLES
 
 FORMAT_VERSION = 1
@@ -31,19 +34,27 @@ class _Header(_Version):
     inputs: tuple[Input, ...]
 
 
-def save_trace(trace: Trace, folder: Path) -> None:
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not _holds_only_a_trace(folder)):
-        raise InputError(f"{folder}: exists and holds something other than a saved trace; choose a new folder")
+def save_trace(trace: Trace, output: Output) -> None:
+    trace = shareable(trace)
     header = _Header(FORMAT_VERSION, trace.facts, trace.warnings, trace.hints, trace.inputs)
     metadata = {_METADATA_KEY: msgspec.json.encode(header).decode()}
-    with replacing(folder) as temporary:
-        temporary.mkdir()
+    with output.folder() as folder:
         for name, table in trace.tables().items():
-            table.write_parquet(temporary / f"{name}.parquet", metadata=metadata if name == "events" else None)
+            write_parquet(table, folder / f"{name}.parquet", metadata=metadata if name == "events" else None)
+
+
+def write_parquet(table: pl.DataFrame, path: Path, **options: Any) -> None:
+    """Through Python, since polars reports a full disk as a fault of its own."""
+    encoded = io.BytesIO()
+    table.write_parquet(encoded, **options)
+    path.write_bytes(encoded.getbuffer())
 
 
 def _holds_only_a_trace(folder: Path) -> bool:
     return is_saved_trace(folder) and all(path.name in _FILES for path in folder.iterdir())
+
+
+SAVED_TRACE = OutputKind("a saved trace", _holds_only_a_trace, is_folder=True)
 
 
 def is_saved_trace(folder: Path) -> bool:
@@ -58,6 +69,11 @@ def _metadata(folder: Path) -> dict[str, str]:
         return pl.read_parquet_metadata(file)
 
 
+def _read_parquet(path: Path) -> pl.DataFrame:
+    with path.open("rb") as file:  # polars takes no name that is not UTF-8.
+        return pl.read_parquet(file)
+
+
 def open_trace(folder: Path) -> Trace:
     try:
         text = _metadata(folder)[_METADATA_KEY]
@@ -65,8 +81,10 @@ def open_trace(folder: Path) -> Trace:
         if version > FORMAT_VERSION:
             raise InputError(f"{folder}: saved in trace format {version}, newer than this release; upgrade commtrace")
         header = msgspec.json.decode(text, type=_Header)
-        tables = {name: pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in TABLES}
-        return Trace.of(header.facts, warnings=header.warnings, hints=header.hints, inputs=header.inputs, **tables)
+        tables = {name: _read_parquet(folder / f"{name}.parquet") for name in TABLES}
+        return Trace.of(header.facts, warnings=header.warnings, hints=header.hints, inputs=header.inputs).replace(
+            **tables
+        )
     except (OSError, KeyError, ValueError, pl.exceptions.PolarsError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{folder}: the saved trace is damaged ({cause}); parse the logs again") from error

@@ -8,11 +8,20 @@ from typing import Any, NamedTuple, get_args
 import msgspec
 from msgspec import inspect
 
+from commtrace.runtime import values as typed
 from commtrace.runtime.errors import UsageError, unknown_name
-from commtrace.runtime.units import parse_count, parse_duration_s, parse_size_bytes
+from commtrace.runtime.values import AmbiguousNumber, Marks
 from commtrace.trace.facts import FACT_NAMES, Facts, Origin
 
-_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+# Judgements: no job lies outside these, so such a value is a slip of the unit or of the hand.
+_PLAUSIBLE = {
+    "bucket_bytes": (2**14, 2**40, "bytes; for megabytes write the unit, as in 25MiB"),
+    "node_gbps": (0.01, 1e6, "gigabits per second"),
+    "oversubscription": (0.01, 1000, "to one"),
+    "step_s": (1e-6, 1e7, "seconds"),
+    "startup_s": (1e-6, 1e7, "seconds"),
+    "layers": (1, 10_000, "layers"),
+}
 
 
 class Term(NamedTuple):
@@ -57,38 +66,50 @@ def fact_name(spelling: str) -> str:
     return name
 
 
-def fact_value(name: str, value: object) -> Any:
-    """`value` as the fact's own type. Text may carry a unit: `7B`, `64MiB`, `1.5s`."""
-    term = terms()[name]
+def fact_value(name: str, value: object, marks: Marks = Marks.TYPED) -> Any:
+    """What a user gave as the fact's own type. Text may carry a unit: `7B`, `64MiB`, `1.5s`."""
+    fact = _converted(terms()[name], value, marks)
+    if name in _PLAUSIBLE:
+        least, most, unit = _PLAUSIBLE[name]
+        if not least <= fact <= most:
+            raise UsageError(f"{name} cannot be {value}: it runs from {least:,.15g} to {most:,.15g} {unit}")
+    return fact
+
+
+def _converted(term: Term, value: object, marks: Marks) -> Any:
     try:
-        typed = _from_text(term, value.strip().strip("\"'")) if isinstance(value, str) else value
-        if isinstance(typed, float) and typed.is_integer() and not isinstance(term.kind, inspect.FloatType):
-            typed = int(typed)
-        return msgspec.convert(typed, term.annotation)
-    except (msgspec.ValidationError, UsageError, ValueError, KeyError) as error:
-        raise UsageError(f"{name} must be {term.expected}, not {value!r}") from error
+        given = value.strip().strip("\"'") if isinstance(value, str) else typed.plain(value)
+        return msgspec.convert(_read(term, given, marks), term.annotation)
+    except AmbiguousNumber as error:
+        raise AmbiguousNumber(f"{term.name}: {error}") from error
+    except (msgspec.ValidationError, UsageError) as error:
+        raise UsageError(f"{term.name} must be {term.expected}, not {value!r}") from error
 
 
-def _from_text(term: Term, text: str) -> object:
-    if not text:
-        raise ValueError(text)
+def _read(term: Term, value: object, marks: Marks) -> object:
     if isinstance(term.kind, inspect.BoolType):
-        return _TRUTH[text.lower()]
+        return typed.parse_truth(value)
     if term.name.endswith("_bytes"):
-        return parse_size_bytes(text)
+        return typed.parse_size_bytes(value, marks)
     if term.name.endswith("_s"):
-        return parse_duration_s(text)
+        return typed.parse_duration_s(value, marks)
     if term.name in ("params", "steps"):
-        return parse_count(text)
-    if isinstance(term.kind, inspect.IntType | inspect.FloatType) or term.name == "zero":
-        return float(text)
+        return typed.parse_count(value, marks)
+    if isinstance(term.kind, inspect.IntType) or term.name == "zero":
+        return typed.parse_whole(value, marks)
+    if isinstance(term.kind, inspect.FloatType):
+        return typed.parse_number(value, marks)
+    if not isinstance(value, str) or not value:
+        raise UsageError(f"{value!r} is not a name")
     if term.name == "framework":
-        return text.lower().replace("_", "-")
-    return text if term.name == "gpu" else text.lower()
+        return value.lower().replace("_", "-")
+    return str(value) if term.name == "gpu" else value.lower()
 
 
 def facts_from(values: Mapping[str, object], origin: Origin = Origin.ASSUMED) -> Facts:
     """Facts from a user's names and values. Anything unknown or out of range is an error."""
+    if not isinstance(values, Mapping):
+        raise UsageError(f"{values!r} is not a mapping of facts; write it as {{'gpus': 64}}")
     named = {fact_name(spelling): value for spelling, value in values.items() if value is not None}
     return Facts().learn(origin, **{name: fact_value(name, value) for name, value in named.items()})
 
@@ -98,5 +119,5 @@ def facts_from_log(origin: Origin, **values: object) -> Facts:
     valid = {}
     for name, value in values.items():
         with contextlib.suppress(UsageError):
-            valid[name] = fact_value(name, value)
+            valid[name] = _converted(terms()[name], value, Marks.POINT)
     return Facts().learn(origin, **valid)

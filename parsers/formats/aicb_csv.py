@@ -4,11 +4,10 @@ import re
 
 import polars as pl
 
+from commtrace.parsers.clues import Standing, whole_job
 from commtrace.parsers.contract import FileFormat, ReadOptions
 from commtrace.parsers.formats.aicb_items import EPOCH_END, trace_of
 from commtrace.parsers.lines import line_blocks
-from commtrace.parsers.merge import concatenate
-from commtrace.parsers.run_choice import chosen_run
 from commtrace.parsers.sources import Source
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.files import decode_text
@@ -34,11 +33,16 @@ def _detect(source: Source) -> bool:
     )
 
 
-def _read(source: Source, options: ReadOptions) -> Trace:
+def _read(source: Source, options: ReadOptions) -> list[Trace]:
     lines = pl.concat(line_blocks(source, 0))
     cells = _cells(lines)
-    run, warnings = chosen_run(source.name, cells.select(pl.col("run").max()).item() or 1, options.run)
-    cells = cells.filter(run=run)
+    return [
+        _run(run, lines["line"][-1], source, options)
+        for run in cells.sort("run", maintain_order=True).partition_by("run") or [cells]
+    ]
+
+
+def _run(cells: pl.DataFrame, lines: int, source: Source, options: ReadOptions) -> Trace:
     rows = _items(cells.filter("whole"))
     # The first epoch sets the model up, or warms a micro-benchmark up.
     first_epoch = rows.filter((pl.col("comm_type") == EPOCH_END).cum_sum() == 0)
@@ -47,13 +51,13 @@ def _read(source: Source, options: ReadOptions) -> Trace:
     if trace.events.is_empty():
         raise InputError(f"{source.name}: this AICB file has a header but no collectives; check that it is complete")
     used = trace.events.height + (rows["comm_type"] == EPOCH_END).sum()
-    trace = trace.replace(inputs=[Input(source.name, (FORMAT.name,), int(used), int(lines["line"][-1] - used))])
+    trace = trace.replace(inputs=[Input(source.name, (FORMAT.name,), int(used), int(lines - used))])
     if damaged := sorted([*cells.filter(~pl.col("whole"))["line"], *rows.filter("unreadable")["line"]]):
-        warnings.append(
+        return trace.warn(
             f"{source.name}: {len(damaged):,} row(s), the first on line {damaged[0]:,}, have the wrong number of cells "
             "or a size or time that is no number; those figures were left out."
         )
-    return trace.warn(*warnings)
+    return trace
 
 
 def _cells(lines: pl.DataFrame) -> pl.DataFrame:
@@ -128,4 +132,10 @@ def _number(cell: pl.Expr) -> pl.Expr:
     return pl.when(number.is_finite()).then(number)
 
 
-FORMAT: FileFormat = FileFormat("AICB CSV", _detect, _read, lambda traces, _: concatenate(traces))
+FORMAT: FileFormat = FileFormat(
+    "AICB CSV",
+    _detect,
+    _read,
+    lambda traces, _: traces[0],
+    lambda trace, _: whole_job(FORMAT.name, trace.facts, Standing.BENCHMARK),
+)

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from commtrace.parsers.clues import Clues, Standing, whole_job
 from commtrace.parsers.contract import LogFormat, ReadOptions
 from commtrace.parsers.dtypes import UNIT_BYTES
 from commtrace.parsers.formats.aicb_items import EPOCH_END, trace_of
 from commtrace.parsers.sources import Source
+from commtrace.trace.facts import Facts
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import RING_PASSES, op_from_name
 from commtrace.trace.schema import Timing
@@ -96,4 +98,8 @@ def _run_starts(records: pl.DataFrame) -> list[int]:
     return (epochs.filter(pl.col("epoch").shift(-1) < pl.col("epoch"))["line"] + 1).to_list()
 
 
-FORMAT = LogFormat("AICB log", _scan, _build, _run_starts)
+def _clues(records: pl.DataFrame) -> Clues:
+    return whole_job(FORMAT.name, Facts(), Standing.BENCHMARK)
+
+
+FORMAT: LogFormat = LogFormat("AICB log", _scan, _build, _clues, _run_starts)

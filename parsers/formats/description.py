@@ -2,12 +2,13 @@
 
 import re
 
+from commtrace.parsers.clues import Clues, Standing, fact_claims
 from commtrace.parsers.contract import FileFormat, ReadOptions
 from commtrace.parsers.merge import concatenate
 from commtrace.parsers.sources import HEAD_BYTES, Source
-from commtrace.runtime.errors import blaming, check_version
+from commtrace.runtime.errors import InputError, blaming, check_version
 from commtrace.runtime.files import decode_text, parse_toml
-from commtrace.trace.facts import FACT_NAMES, Facts
+from commtrace.trace.facts import FACT_NAMES, Facts, Origin
 from commtrace.trace.model import Input, Trace
 from commtrace.trace.vocabulary import facts_from
 
@@ -21,21 +22,31 @@ def described_facts(text: str, name: str) -> Facts:
     document = parse_toml(text, name)
     check_version(document.pop("version", FORMAT_VERSION), FORMAT_VERSION, "run descriptions", name)
     with blaming(name):
+        if not document:
+            raise InputError("it states no fact; write key = value, or leave it out")
         return facts_from(document)
 
 
 def _detect(source: Source) -> bool:
     """Mostly assignments of known facts. A typo must reach the reader, which names it."""
-    if len(source.head) >= HEAD_BYTES:
+    # A shell script or a list of settings that merely lies in a folder can read alike.
+    if len(source.head) >= HEAD_BYTES or not (source.named or source.path.suffix.lower() == ".toml"):
         return False
     lines = [line for line in map(str.strip, decode_text(source.head).splitlines()) if line and line[0] != "#"]
     keys = [match[1].lower().replace("-", "_") for line in lines if (match := _ASSIGNMENT.match(line))]
     return 2 * sum(key in (*FACT_NAMES, "version") for key in keys) >= len(lines) > 0
 
 
-def _read(source: Source, options: ReadOptions) -> Trace:
+def _read(source: Source, options: ReadOptions) -> list[Trace]:
     facts = described_facts(decode_text(source.head), source.name)
-    return Trace.of(facts, inputs=[Input(source.name, (FORMAT.name,))])
+    return [Trace.of(facts, inputs=[Input(source.name, (FORMAT.name,))])]
 
 
-FORMAT: FileFormat = FileFormat("run description", _detect, _read, lambda traces, _: concatenate(traces[::-1]))
+def _clues(trace: Trace, source: Source) -> Clues:
+    claims = fact_claims(trace.facts, Origin.ASSUMED)
+    claims |= {("described", name): value for name, value in trace.facts.known().items()}
+    # It has no steps, but is no failed attempt either.
+    return Clues(claims, has_steps=True, standing=Standing.DESCRIPTION)
+
+
+FORMAT: FileFormat = FileFormat("run description", _detect, _read, lambda traces, _: concatenate(traces), _clues)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from commtrace.parsers.clues import Clues
 from commtrace.parsers.communicators import (
     Communicator,
     Gpu,
@@ -152,4 +153,10 @@ def _warnings(records: pl.DataFrame, numbers: Numbering) -> Iterator[str]:
         yield "NCCL Inspector gives no global ranks, so the GPUs are numbered by host and process."
 
 
-FORMAT = LogFormat("NCCL Inspector", _scan, _build)
+def _clues(records: pl.DataFrame) -> Clues:
+    """Nothing shows which communicator is the whole job's, but each place in one has one process."""
+    seats = records.unique(_SEAT).select(*_SEAT, "host", "pid").rows()
+    return Clues({("inspected", *row[:-2]): row[-2:] for row in seats}, has_steps=True)
+
+
+FORMAT = LogFormat("NCCL Inspector", _scan, _build, _clues)

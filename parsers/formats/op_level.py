@@ -7,10 +7,10 @@ The dependencies are those of Lin et al., "Understanding Stragglers in Large Mod
 import contextlib
 import math
 import re
-from collections.abc import Sequence
 
 import polars as pl
 
+from commtrace.parsers.clues import whole_job
 from commtrace.parsers.contract import FileFormat, ReadOptions
 from commtrace.parsers.limits import MAX_RANKS
 from commtrace.parsers.sources import Source
@@ -54,7 +54,7 @@ def _detect(source: Source) -> bool:
     return False
 
 
-def _read(source: Source, options: ReadOptions) -> Trace:
+def _read(source: Source, options: ReadOptions) -> list[Trace]:
     rows, height = _rows(source)
     facts, steps, invalid = _facts(rows, source), _steps(rows), height - rows.height
     rows = (
@@ -67,7 +67,7 @@ def _read(source: Source, options: ReadOptions) -> Trace:
     rows = pl.concat([rows.filter(_ROLE.ne_missing(Role.PP.value)), messages], how="diagonal").sort("rank", "event")
     rows, groups = _with_calls(rows, facts)
     ranks = rows.select("rank", "stage", "replica", recorded=True).unique("rank", maintain_order=True)
-    return Trace.of(
+    trace = Trace.of(
         facts,
         events=rows.select(name for name in EVENTS if name in rows.columns),
         groups=groups,
@@ -77,6 +77,7 @@ def _read(source: Source, options: ReadOptions) -> Trace:
         warnings=[f"{source.name}: rows without a valid rank or time were skipped ({invalid:,})."] if invalid else [],
         inputs=[Input(source.name, (FORMAT.name,), rows.height, height - rows.height)],
     )
+    return [trace]
 
 
 def _rows(source: Source) -> tuple[pl.DataFrame, int]:
@@ -87,7 +88,8 @@ def _rows(source: Source) -> tuple[pl.DataFrame, int]:
         return _NAME.replace_strict(values, default=None, return_dtype=dtype)
 
     try:
-        table = pl.read_parquet(source.path, glob=False)
+        with source.path.open("rb") as file:
+            table = pl.read_parquet(file)
         chunk = pl.col("mc").cast(pl.Int32).clip(0, MAX_RANKS).fill_null(0) if "mc" in table.columns else pl.lit(0)
         rows = table.select(
             pl.col("rank", "stage").cast(pl.Int32),
@@ -236,11 +238,10 @@ def _dependencies(rows: pl.DataFrame) -> pl.DataFrame:
     return found.filter(pl.col("after") < event).with_columns(origin=pl.lit(Origin.DERIVED.value)).sort("rank", "event")
 
 
-def _combine(traces: Sequence[Trace], options: ReadOptions) -> Trace:
-    if len(traces) > 1:
-        one, other, *_ = (trace.inputs[0].path for trace in traces)
-        raise InputError(f"{one} and {other} each hold a whole job; give one at a time")
-    return traces[0]
-
-
-FORMAT: FileFormat = FileFormat("operation-level Parquet", _detect, _read, _combine)
+FORMAT: FileFormat = FileFormat(
+    "operation-level Parquet",
+    _detect,
+    _read,
+    lambda traces, _: traces[0],
+    lambda trace, _: whole_job(FORMAT.name, trace.facts),
+)

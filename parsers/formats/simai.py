@@ -4,9 +4,9 @@ import re
 
 import polars as pl
 
+from commtrace.parsers.clues import Standing, whole_job
 from commtrace.parsers.contract import FileFormat, ReadOptions
 from commtrace.parsers.lines import line_blocks
-from commtrace.parsers.merge import concatenate
 from commtrace.parsers.roles import with_members
 from commtrace.parsers.sources import Source
 from commtrace.runtime.errors import InputError
@@ -37,7 +37,7 @@ def _detect(source: Source) -> bool:
     return bool(_START.match(decode_text(source.head[:4096])))
 
 
-def _read(source: Source, options: ReadOptions) -> Trace:
+def _read(source: Source, options: ReadOptions) -> list[Trace]:
     start = _START.match(decode_text(source.head[:4096]))
     assert start
     settings = {key: int(value) for key, value in _SETTING.findall(start["header"])}
@@ -57,7 +57,7 @@ def _read(source: Source, options: ReadOptions) -> Trace:
     ids = {role: group for group, role in enumerate(groups["role"])}
     events = events.with_columns(group=pl.col("role").replace_strict(ids, default=None, return_dtype=pl.Int32))
     cut = f"{source.name} announces {start['rows']} rows and holds {layers.height} that can be read."
-    return Trace.of(
+    trace = Trace.of(
         facts,
         events=events.drop("role").with_columns(rank=0, step=1, stream=0),
         groups=with_members(groups.drop("role"), facts.overlay(options.assumed)),
@@ -66,6 +66,7 @@ def _read(source: Source, options: ReadOptions) -> Trace:
         hints=[_UNTIMED],
         inputs=[Input(source.name, (FORMAT.name,), layers.height + 2, max(0, lines["line"][-1] - layers.height - 2))],
     )
+    return [trace]
 
 
 def _passes(layers: pl.DataFrame) -> pl.DataFrame:
@@ -139,4 +140,10 @@ def _groups(roles: pl.Series, facts: Facts) -> pl.DataFrame:
     return pl.DataFrame(rows, schema=["role", "name", "size", "origin"], orient="row").with_row_index("group")
 
 
-FORMAT: FileFormat = FileFormat("SimAI workload", _detect, _read, lambda traces, _: concatenate(traces))
+FORMAT: FileFormat = FileFormat(
+    "SimAI workload",
+    _detect,
+    _read,
+    lambda traces, _: traces[0],
+    lambda trace, _: whole_job(FORMAT.name, trace.facts, Standing.BENCHMARK),
+)

@@ -13,7 +13,7 @@ from commtrace.hardware.cluster_file import ClusterFile, read_cluster_file
 from commtrace.replay.contention.placement import PLACEMENTS
 from commtrace.runtime.errors import CommtraceError, InputError, blaming, check_version, unknown_name
 from commtrace.runtime.files import read_toml
-from commtrace.runtime.units import parse_duration_s
+from commtrace.runtime.values import one_or_many, parse_duration_s, parse_path
 from commtrace.trace.facts import HARDWARE_FACTS, Facts
 from commtrace.trace.vocabulary import facts_from
 
@@ -43,6 +43,7 @@ _CLUSTER = {
 _JOB = {
     "name": (Annotated[str, Meta(min_length=1)], "text"),
     "input": (str | Annotated[list[str], Meta(min_length=1)], "a path or a list of paths"),
+    "run": (_Count, "a whole number from 1"),
     "steps": (Annotated[int, Meta(ge=1)], "a whole number from 1"),
     "arrival_s": (_Seconds | str, 'seconds from 0, or a duration such as "5min"'),
     "placement": (str, "one of " + ", ".join(PLACEMENTS)),
@@ -57,6 +58,7 @@ class JobEntry(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     inputs: tuple[Path, ...]
     steps: int
+    run: int | None = None
     arrival_s: float = 0.0
     placement: str = PLACEMENTS[0]
     nodes: tuple[int, ...] = ()  # For an explicit placement, in the order of the job's ranks.
@@ -108,7 +110,7 @@ def _checked(
 def _cluster(table: Mapping[str, Any], folder: Path) -> tuple[int, ClusterFile]:
     values = _checked(table, _CLUSTER, required=("nodes",))
     nodes, file = values.pop("nodes"), values.pop("file", None)
-    base = read_cluster_file(folder / file) if file else ClusterFile()
+    base = read_cluster_file(folder / parse_path(file)) if file else ClusterFile()
     return nodes, ClusterFile(base.facts.forget("gpus").overlay(facts_from(values)), base.calibration)
 
 
@@ -120,7 +122,7 @@ def _job(name: str, table: Mapping[str, Any], folder: Path) -> JobEntry:
         raise InputError(unknown_name("placement", placement, PLACEMENTS) + "; or list the nodes, as nodes = [0, 1]")
     with blaming("arrival_s"):
         arrival = values.get("arrival_s", 0.0)
-        arrival_s = parse_duration_s(arrival) if isinstance(arrival, str) else arrival
+        arrival_s = parse_duration_s(arrival)
         if arrival_s > _LATEST_S:
             raise InputError(f"{arrival} is too late for the clock to keep its microseconds; count from the first job")
     with blaming("assume"):
@@ -134,6 +136,7 @@ def _job(name: str, table: Mapping[str, Any], folder: Path) -> JobEntry:
         name=name,
         inputs=_paths(values["input"], folder),
         steps=values["steps"],
+        run=values.get("run"),
         arrival_s=arrival_s,
         placement=EXPLICIT if "nodes" in values else placement,
         nodes=tuple(values.get("nodes", ())),
@@ -144,7 +147,7 @@ def _job(name: str, table: Mapping[str, Any], folder: Path) -> JobEntry:
 
 
 def _paths(given: str | list[str], folder: Path) -> tuple[Path, ...]:
-    return tuple(folder / each for each in ([given] if isinstance(given, str) else given))
+    return tuple(folder / parse_path(each) for each in one_or_many(given))
 
 
 @contextlib.contextmanager
@@ -158,7 +161,7 @@ def blaming_job(path: object, entry: JobEntry) -> Iterator[None]:
 def in_file_terms(text: str) -> str:
     """A replay's remark or error names flags, which `contend` does not have."""
     text = _ASSUME_FLAGS.sub(lambda flags: f"assume = {{ {_assignments(flags[0])} }}", text)
-    return text.replace("--assume", "the job's assume")
+    return text.replace("--assume", "the job's assume").replace("--run", "the job's run")
 
 
 def _assignments(flags: str) -> str:

@@ -1,9 +1,10 @@
 """What a user may change about a scheduler."""
 
 import dataclasses
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from commtrace.runtime.errors import UsageError, one_of
+from commtrace.runtime.values import parse_size_bytes
 
 if TYPE_CHECKING:
     from commtrace.replay.engine.policy import Policy
@@ -22,6 +23,11 @@ class Options(NamedTuple):
     admission: str | None = None
     weighting: str | None = None
     compression: bool = False
+
+    @classmethod
+    def typed(cls, chunk_size: object, *others: Any) -> "Options":
+        """The size may carry a unit."""
+        return cls(None if chunk_size is None else parse_size_bytes(chunk_size), *others)
 
     def belonging_to(self, policy: "Policy") -> "Options":
         """Those options that tune something the scheduler does by itself, and so leave its character alone."""

@@ -38,7 +38,9 @@ def test_parse_fits_in_100_columns(cli, samples, name):
 
 def test_a_saved_trace_opens_in_polars_and_pyarrow_and_gives_the_same_answers(cli, log, tmp_path):
     saved = tmp_path / "saved"
-    assert cli.json("parse", log, "-o", saved) == cli.json("parse", saved)
+    parsed = cli.json("parse", log, "-o", saved)
+    parsed["inputs"][0]["path"] = log.name
+    assert parsed == cli.json("parse", saved)
     assert pl.read_parquet(saved / "events.parquet").height == pq.read_table(saved / "events.parquet").num_rows > 0
     what_if = ["--assume", "gpu=a100", "--gpu", "h100"]
     assert cli.json("replay", saved, *what_if) == cli.json("replay", log, *what_if)

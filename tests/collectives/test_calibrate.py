@@ -103,10 +103,13 @@ def test_times_that_contradict_the_stated_network_are_refused(cli, write):
 
 def test_tests_of_two_clusters_are_refused(cli, write):
     logs = write(nccl_tests(1, 350), "a.log"), write(nccl_tests(1, 220, gpu="NVIDIA A100-SXM4-80GB"), "b.log")
-    assert "different kinds of GPU" in cli.error("calibrate", *logs)
+    assert "2 jobs" in cli.error("calibrate", *logs)
+    assert "different kinds of GPU" in cli.error(
+        "calibrate", write("".join(log.read_text() for log in logs), "both.log")
+    )
 
 
 def test_an_input_is_never_overwritten(cli, write):
     log = write(nccl_tests(1, 350))
-    assert "one of the inputs" in cli.error("calibrate", log, "-o", log, status=2)
+    assert "would replace an input" in cli.error("calibrate", log, "-o", log, status=2)
     assert log.read_text() == nccl_tests(1, 350)

@@ -115,7 +115,7 @@ def test_chakra_refuses_too_many_nodes_and_a_folder_of_other_files(cli, describe
     assert "past the limit" in cli.error("export", described(tp=2), *huge)
     (tmp_path / "out").mkdir()
     (tmp_path / "out/notes.txt").write_text("mine")
-    assert "choose a new folder" in cli.error("export", described(), "--to", "chakra", "-o", tmp_path / "out")
+    assert "other than a Chakra export" in cli.error("export", described(), "--to", "chakra", "-o", tmp_path / "out")
     assert (tmp_path / "out/notes.txt").exists()
 
 

@@ -283,9 +283,10 @@ def test_of_several_runs_in_a_file_the_last_is_taken(write):
 
 
 def test_files_of_two_runs_are_not_mixed_but_a_rotated_log_is_joined(write):
-    runs = api.parse([write(text_of(training(2)), "a.log"), write(text_of(training(4, start_ms=9000)), "b.log")])
+    logs = [write(text_of(training(2)), "a.log"), write(text_of(training(4)).replace("-03-01", "-03-02"), "b.log")]
+    runs = api.parse(logs)
     assert runs.step_stats.count == 4
-    assert warned(runs, "2 DeepSpeed runs")
+    assert warned(runs, "this is run 2")
     lines = training(4)
     parts = api.parse([write(text_of(lines[17:]), "run.log"), write(text_of(lines[:17]), "run.log.1")])
     assert parts.rows == api.parse(write(text_of(lines))).rows

@@ -304,11 +304,3 @@ def test_a_damaged_log_is_read_or_refused(tmp_path_factory, changes, cut):
     with contextlib.suppress(CommtraceError):
         document = json.loads(json.dumps(api.parse(path).to_json(), allow_nan=False))
         assert document["steps"]["median_s"] in (None, 2.0, 9.0)
-
-
-def test_the_logs_of_two_jobs_are_not_mixed(cli, samples):
-    logs = [samples / "megatron" / f"synthetic_{job}.log" for job in ("llama70b_256gpu", "mixtral_64gpu")]
-    for log, choice in ((logs[0], ["--run", 1]), (logs[1], [])):
-        both, alone = cli.json("parse", *logs, *choice), cli.json("parse", log)
-        assert (both["run"], both["steps"]) == (alone["run"], alone["steps"])
-        assert any("2 Megatron runs" in warning and log.name in warning for warning in both["warnings"])

@@ -42,7 +42,8 @@ def test_views_with_no_call_in_common_are_both_kept(write):
 
 def test_different_gpu_counts_are_different_runs(write):
     trace = merge([logged(4000, gpus=8), api.load(write(init(WORLD) + call(WORLD)))])
-    assert "4 and 8 GPUs" in trace.warnings[0]
+    assert (trace.facts.gpus, trace.events.height) == (8, logged(4000).events.height)
+    assert "a job of 4 GPUs" in trace.warnings[0]
 
 
 def test_a_timed_view_does_not_hide_a_hang(samples):

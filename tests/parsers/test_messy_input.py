@@ -12,7 +12,6 @@ import threading
 
 import polars as pl
 import pytest
-import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -21,6 +20,7 @@ from commtrace.parsers import compression, lines
 from commtrace.parsers.lines import line_blocks
 from commtrace.parsers.sources import Source
 from commtrace.runtime.errors import CommtraceError
+from commtrace.runtime.files import zstd
 from tests.parsers.deepspeed_lines import call, text_of, training
 
 CLEAN = text_of(training(steps=8))
@@ -72,8 +72,8 @@ MESSES = {
     "no final newline": CLEAN.rstrip(),
     "gzip": gzip.compress(DATA),
     "gzip members": gzip.compress(DATA[:999]) + gzip.compress(DATA[999:]) + bytes(512),
-    "zstd": zstandard.compress(DATA),
-    "zstd frames": zstandard.compress(DATA[:999]) + zstandard.compress(DATA[999:]),
+    "zstd": zstd.compress(DATA),
+    "zstd frames": zstd.compress(DATA[:999]) + zstd.compress(DATA[999:]),
     "gzip of utf-16": gzip.compress(CLEAN.encode("utf-16")),
 }
 
@@ -148,7 +148,7 @@ def test_ray_dropping_lines_is_a_warning(write):
     assert any("RAY_DEDUP_LOGS" in warning for warning in parsed.trace.warnings)
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress])
+@pytest.mark.parametrize("compress", [gzip.compress, zstd.compress])
 def test_a_compressed_log_cut_short_gives_what_it_holds(write, compress):
     packed = compress(text_of(training(steps=600)).encode())
     parsed = api.parse(write(packed[: len(packed) * 2 // 3]))
@@ -224,7 +224,7 @@ def test_a_line_past_the_limit_is_refused(cli, write, monkeypatch):
     assert "a line of over 1 MiB" in cli.error("parse", write(b"x" * (2**20 + 1)))
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress])
+@pytest.mark.parametrize("compress", [gzip.compress, zstd.compress])
 def test_a_decompression_bomb_is_refused(cli, write, monkeypatch, compress):
     monkeypatch.setattr(compression, "DECOMPRESSED_GRACE_BYTES", 2**20)
     assert "expands more than 1,000 times" in cli.error("parse", write(compress(b"\n" * 2**23)))

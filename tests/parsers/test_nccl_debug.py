@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -129,7 +130,7 @@ def test_a_restart_is_a_launch_of_its_own(write):
     path = write(init(WORLD) + call(WORLD) + init(WORLD, label="commId 0x99", pid=200) + call(WORLD, pid=200) * 3)
     last, first = api.load(path), api.load(path, run=1)
     assert (last.facts.gpus, last.events.height, first.events.height) == (4, 12, 4)
-    assert "2 launches" in last.warnings[0]
+    assert "2 runs" in last.warnings[0]
 
 
 def test_sockets_count_only_between_nodes(write):
@@ -176,3 +177,9 @@ def test_inspector_records_may_be_pretty_printed(write):
     pretty = api.parse(write("".join(json.dumps(json.loads(text), indent=2) + "\n" for text in records), "pretty.log"))
     assert len(pretty.rows) == 2
     assert pretty.rows == api.parse(write("".join(records))).rows
+
+
+def test_whole_jobs_on_other_hosts_are_not_joined(cli, write):
+    one = init(WORLD) + call(WORLD)
+    other = re.sub(r"(?m)^(?=\w)", "other-", one).replace("commId 0x", "commId 0x9")
+    assert "2 jobs" in cli.error("parse", write(one, "a.log"), write(other, "b.log"))

@@ -103,7 +103,7 @@ def test_workers_give_the_same_answer(plan, monkeypatch):
     local, trials = plan(SPACE), []
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")
     monkeypatch.setattr(runner, "_SAMPLE_S", 0)
-    monkeypatch.setattr(runner, "_WORTH_WORKERS_S", 0)
+    monkeypatch.setattr(runner, "_WORTH_WORKERS_S", 1e-9)
     monkeypatch.setattr(
         runner.Runner, "run_one", lambda self, c, run=runner.Runner.run_one: trials.append(run(self, c))
     )

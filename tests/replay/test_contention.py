@@ -210,7 +210,7 @@ def test_compression_is_labelled_lossy(cli, jobs_file):
         ("steps = 1_000_000_000_000", "steps = 1000000000000 would replay"),
         ("arrival_s = -1", "arrival_s must be seconds from 0"),
         ('arrival_s = "soon"', "arrival_s: 'soon' is not a duration"),
-        ("arrival_s = inf", "arrival_s: inf is too late"),
+        ("arrival_s = inf", "arrival_s: inf is not a duration"),
         ('placement = "tight"', "unknown placement 'tight'"),
         ('placement = "packed"\nnodes = [0, 1]', "nodes and placement"),
         ("nodes = [0]", "nodes lists 1, but its 16 GPUs at 8 a node need 2 nodes"),

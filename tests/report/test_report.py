@@ -5,13 +5,10 @@ import re
 import shutil
 
 import msgspec
-import polars as pl
 import pytest
 
 from commtrace import api
 from commtrace.report import outlook
-from commtrace.report.privacy import shareable, without_folders
-from commtrace.trace.model import Input, Trace
 
 
 def headings(path):
@@ -109,29 +106,6 @@ def test_anonymize_replaces_hosts_and_file_names_in_the_page_and_its_json(sample
     assert not [name for name in (*hosts, "unlisted-host") if name in written]
     assert [(one.rank, one.host) for one in report.diagnosis.stragglers] == [(5, "host-2")]
     assert "host-1 is odd" in report.warnings
-
-
-def test_a_host_is_replaced_whole_with_or_without_its_domain():
-    trace = Trace.of(
-        ranks=pl.DataFrame({"rank": [0, 1], "host": ["n1.example.org", "n12.example.org"]}),
-        inputs=[Input("/data/runs/n1_77.log", ("deepspeed",))],
-        warnings=["/data/runs/n1_77.log: n12 and n1.example.org differ, unlike n123"],
-    )
-    assert shareable(trace, True).warnings == ("input-1.log: host-2 and host-1 differ, unlike n123",)
-    assert shareable(trace, False).warnings == ("n1_77.log: n12 and n1.example.org differ, unlike n123",)
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("see /data/runs/a.log, or ~/runs/b", "see a.log, or b"),
-        ("runs/old/a.json.gz is cut short", "a.json.gz is cut short"),
-        (r"C:\runs\a.log is empty", "a.log is empty"),
-        ("send/recv at 3 GB/s on a100/h100", "send/recv at 3 GB/s on a100/h100"),
-    ],
-)
-def test_paths_are_cut_to_base_names(text, expected):
-    assert without_folders(text) == expected
 
 
 def test_a_cluster_file_of_other_hardware_is_the_what_if(megatron, write):

@@ -4,9 +4,10 @@ import contextlib
 import os
 import signal
 import socket
+import time
 
 import pytest
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
 from polars.testing import assert_frame_equal
 
 from commtrace import api
@@ -41,13 +42,13 @@ def assert_same(trace, other):
 
 
 def test_local_processes_keep_the_order_of_their_items():
-    with executor_for(None, parallel=True) as executor:
+    with executor_for(None, workers=2) as executor:
         assert list(executor.map(abs, range(0, -20, -1))) == list(range(20))
 
 
 def test_files_read_in_local_processes_give_the_same_trace(ranks, monkeypatch):
     alone = api.load(ranks)
-    monkeypatch.setattr(parts, "_PARALLEL_FROM_BYTES", 0)
+    monkeypatch.setattr(parts, "_BYTES_PER_WORKER", 1)
     assert_same(api.load(ranks), alone)
 
 
@@ -101,3 +102,22 @@ def test_an_unreachable_scheduler_is_one_line(cli, ranks):
         reserved.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
         assert f"no Dask scheduler answers at {address}" in cli.error("parse", ranks, "--dask", address)
+
+
+def test_a_scheduler_without_commtrace_is_one_line(address, cli, ranks, monkeypatch):
+    def lacking(self, function, name):
+        return function("a-package-that-is-not-installed")
+
+    monkeypatch.setattr(Client, "run_on_scheduler", lacking)
+    assert "install it on the scheduler" in cli.error("parse", ranks, "--dask", address)
+
+
+def test_a_scheduler_that_stops_is_one_line():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster,
+        pytest.raises(api.InputError, match="stopped"),
+        executor_for(cluster.scheduler_address, 1) as executor,
+    ):
+        for _ in executor.map(time.sleep, [0.05] * 100):
+            cluster.close()

@@ -1,29 +1,11 @@
 import pytest
 
 from commtrace.runtime.errors import InputError
-from commtrace.runtime.files import read_csv, read_toml, replacing
+from commtrace.runtime.files import parse_csv, read_toml
 
 
-def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(write):
-    path = write("old", "report.html")
-    with pytest.raises(KeyboardInterrupt), replacing(path) as temporary:
-        temporary.write_text("half")
-        raise KeyboardInterrupt
-    assert path.read_text() == "old"
-    assert list(path.parent.iterdir()) == [path]
-
-
-def test_a_folder_is_replaced_whole(write):
-    folder = write("stale", "trace/old.parquet").parent
-    with replacing(folder) as temporary:
-        temporary.mkdir()
-        (temporary / "new.parquet").touch()
-    assert [path.name for path in folder.parent.rglob("*")] == ["trace", "new.parquet"]
-
-
-def test_a_path_that_cannot_be_written_is_named(write):
-    with pytest.raises(InputError, match="cannot write"), replacing(write("a file") / "inside") as temporary:
-        temporary.write_text("")
+def rows_of(text):
+    return [row for _, row in parse_csv(text, "plans.csv", {"gpu", "gpus"}.__contains__).rows]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
@@ -33,12 +15,23 @@ def test_toml_opens_however_an_editor_saved_it(write, encoding):
 
 
 @pytest.mark.parametrize(
-    "text", ["gpu,gpus\nh100,8\n", "sep=;\r\n GPU ; gpus;\r\nh100;8;\r\n;;\r\n", 'gpu\tgpus\n"h100"\t8']
+    "text",
+    [
+        "gpu,gpus\nh100,8\n",
+        "sep=;\r\n GPU ; gpus;\r\nh100;8;\r\n;;\r\n",
+        'gpu\tgpus\n"h100"\t8',
+        "Our plans, March,\n\ngpu,gpus\nh100,8\n",
+        "# gpu, then gpus\ngpu,gpus\n#b200,4\nh100,8\n",
+    ],
 )
-def test_csv_opens_however_a_spreadsheet_saved_it(write, text):
-    assert [row for _, row in read_csv(write(text))] == [{"gpu": "h100", "gpus": "8"}]
+def test_csv_opens_however_a_spreadsheet_saved_it(text):
+    assert rows_of(text.replace("\r", "")) == [{"gpu": "h100", "gpus": "8"}]
 
 
-def test_a_csv_row_with_too_many_cells_is_named(write):
+def test_a_csv_row_with_too_many_cells_is_named():
     with pytest.raises(InputError, match="line 3: more cells"):
-        read_csv(write("gpu,gpus\nh100,8\nh100,1,024\n"))
+        rows_of("gpu,gpus\nh100,8\nh100,1,024\n")
+
+
+def test_a_row_whose_label_starts_with_a_hash_is_no_comment():
+    assert rows_of("name,gpu\n#1,h100\n# a remark\n") == [{"name": "#1", "gpu": "h100"}]

@@ -1,22 +1,21 @@
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
 from commtrace import api
-from commtrace.cli.options import PATH, json_option, trace_options
-from commtrace.cli.terminal import print_json, print_warnings
-from commtrace.hardware.catalog import Catalog
-
-if TYPE_CHECKING:
-    from commtrace.trace.model import Trace
+from commtrace.cli.options import (
+    json_option,
+    output_options,
+    print_result,
+    trace_options,
+)
 
 
 @click.command()
 @trace_options
-@click.option("-o", "--output", type=PATH, metavar="CLUSTER.toml", help="The cluster file to write, for --cluster.")
+@output_options("The cluster file to write, for --cluster.", "CLUSTER.toml")
 @json_option
-def calibrate(trace: "Trace", output: Path | None, catalog: Catalog, as_json: bool) -> None:
+def calibrate(as_json: bool, **options: Any) -> None:
     """Fit the collective model to your own cluster.
 
     INPUT is the output of nccl-tests, best from one node and from four or more, or timed traces of every rank.
@@ -25,9 +24,5 @@ def calibrate(trace: "Trace", output: Path | None, catalog: Catalog, as_json: bo
     """
     from commtrace.cli.views.calibrate import show_fit
 
-    fit = api.calibrate(trace, catalog=catalog, output=output)
-    if as_json:
-        print_json(fit)
-    else:
-        show_fit(fit, output)
-    print_warnings(fit.warnings)
+    fit = api.calibrate(**options)
+    print_result(fit, lambda result: show_fit(result, options["output"]), as_json, fit.warnings)

@@ -1,11 +1,15 @@
-from pathlib import Path
+from typing import Any
 
 import click
 
 from commtrace import api
-from commtrace.cli.options import catalog_options, cluster_option, fact_options, json_option
-from commtrace.cli.terminal import print_json, print_warnings
-from commtrace.hardware.catalog import Catalog
+from commtrace.cli.options import (
+    catalog_options,
+    cluster_option,
+    fact_options,
+    json_option,
+    print_result,
+)
 from commtrace.trace.facts import HARDWARE_FACTS
 
 
@@ -16,9 +20,7 @@ from commtrace.trace.facts import HARDWARE_FACTS
 @cluster_option
 @catalog_options
 @json_option
-def collective(
-    op: str, sizes: tuple[str, ...], facts: dict[str, object], cluster: Path | None, catalog: Catalog, as_json: bool
-) -> None:
+def collective(as_json: bool, **options: Any) -> None:
     """Predict how long one collective takes.
 
     OP is all_reduce, all_gather, reduce_scatter, all_to_all, broadcast, reduce, gather, scatter, send_recv or
@@ -28,9 +30,5 @@ def collective(
     """
     from commtrace.cli.views.collective import show_collective
 
-    times = api.collective(op, sizes, facts, cluster=cluster, catalog=catalog)
-    if as_json:
-        print_json(times)
-    else:
-        show_collective(times)
-    print_warnings(times.warnings)
+    times = api.collective(**options)
+    print_result(times, show_collective, as_json, times.warnings)

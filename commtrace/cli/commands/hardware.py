@@ -1,20 +1,22 @@
+from typing import Any
+
 import click
 
-from commtrace.cli.options import catalog_options, json_option
-from commtrace.cli.terminal import print_json
+from commtrace import api
+from commtrace.cli.options import (
+    catalog_options,
+    json_option,
+    print_result,
+)
 from commtrace.cli.views.hardware import show_catalog
-from commtrace.hardware.catalog import Catalog
 
 
 @click.command()
 @catalog_options
 @json_option
-def hardware(catalog: Catalog, as_json: bool) -> None:
+def hardware(as_json: bool, **options: Any) -> None:
     """List the known GPUs, networks and prices.
 
     --json gives every figure with its source and date.
     """
-    if as_json:
-        print_json(catalog)
-    else:
-        show_catalog(catalog)
+    print_result(api.hardware(**options), show_catalog, as_json, ())

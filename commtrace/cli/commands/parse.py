@@ -1,31 +1,27 @@
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
 from commtrace import api
-from commtrace.cli.options import PATH, json_option, trace_options
-from commtrace.cli.terminal import print_json, print_warnings
-
-if TYPE_CHECKING:
-    from commtrace.trace.model import Trace
+from commtrace.cli.options import (
+    json_option,
+    output_options,
+    print_result,
+    trace_options,
+)
 
 
 @click.command()
 @trace_options
-@click.option("-o", "--output", type=PATH, metavar="DIR", help="Save the Trace as Parquet; every command reads it.")
+@output_options("Save the Trace as Parquet; every command reads it.", "DIR")
 @click.option("--all", "all_rows", is_flag=True, help="List every size, however many there are.")
 @json_option
-def parse(trace: "Trace", output: Path | None, all_rows: bool, as_json: bool, **_: object) -> None:
+def parse(all_rows: bool, as_json: bool, **options: Any) -> None:
     """List the collectives by group, operation and size.
 
     Example: commtrace parse run.log
     """
     from commtrace.cli.views.parse import show_parsed
 
-    parsed = api.parse(trace, output=output)
-    if as_json:
-        print_json(parsed)
-    else:
-        show_parsed(parsed, all_rows)
-    print_warnings(parsed.trace.warnings)
+    parsed = api.parse(**options)
+    print_result(parsed, lambda result: show_parsed(result, all_rows), as_json, parsed.trace.warnings)

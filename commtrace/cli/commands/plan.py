@@ -1,22 +1,25 @@
 from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import click
 
 from commtrace import api
-from commtrace.cli.options import PATH, Command, cluster_option, decorated, json_option, page_option, trace_options
-from commtrace.cli.terminal import print_json, print_warnings
-from commtrace.hardware.catalog import Catalog
+from commtrace.cli.options import (
+    PATH,
+    Command,
+    cluster_option,
+    decorated,
+    json_option,
+    page_options,
+    print_result,
+    trace_options,
+)
 from commtrace.planning.candidate import LAYOUT, SCHEDULER, Across
 from commtrace.planning.choices import dimension_name
 from commtrace.planning.question import GRID_TRIALS, SEARCH_TRIALS, Mode, Objective, Pricing
 from commtrace.runtime.errors import UsageError
 from commtrace.trace.facts import flag_of
 from commtrace.trace.vocabulary import terms
-
-if TYPE_CHECKING:
-    from commtrace.trace.model import Trace
 
 _DIMENSIONS = ("gpu", "gpus", "fabric", "node_gbps", SCHEDULER, "global_batch", "precision", *LAYOUT)
 _HELP = {"gpu": "GPU types, or all. a/b mixes two along the pipeline, a+b across replicas.", SCHEDULER: "Schedulers."}
@@ -65,17 +68,9 @@ def _choice(flag: str, kind: Any, text: str) -> Callable[[Command], Command]:
 @click.option("--all", "everything", is_flag=True, help="Also print the frontiers, the allocation and the pruning.")
 @trace_options
 @cluster_option
-@page_option
+@page_options
 @json_option
-def plan(
-    trace: "Trace",
-    vary: tuple[str, ...],
-    cluster: Path | None,
-    catalog: Catalog,
-    everything: bool,
-    as_json: bool,
-    **options: Any,
-) -> None:
+def plan(vary: tuple[str, ...], everything: bool, as_json: bool, **options: Any) -> None:
     """Find the best hardware and layout under a deadline or a budget.
 
     With neither, find the cheapest plan that is no slower than the recorded run. VALUES are `auto`, a list (1,2,4)
@@ -89,13 +84,9 @@ def plan(
     for name, values in map(_varied, vary):
         if space.setdefault(name, values) != values:
             raise UsageError(f"{name} is given twice; list all its values once, as in {name}={space[name]},{values}")
-    options |= {"exclude": options["exclude"] or None, "dask": click.get_current_context().params["dask"]}
-    answer = api.plan(trace, space=space, cluster=cluster, catalog=catalog, **options)
-    if as_json:
-        print_json(answer)
-    else:
-        show_answer(answer, everything)
-    print_warnings(answer.warnings)
+    options |= {"space": space, "exclude": options["exclude"] or None}
+    answer = api.plan(**options)
+    print_result(answer, lambda result: show_answer(result, everything), as_json, answer.warnings)
 
 
 def _varied(text: str) -> tuple[str, str]:

@@ -1,16 +1,16 @@
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from commtrace import api
-from commtrace.cli.options import cluster_option, json_option, trace_options, what_if_options
+from commtrace.cli.options import (
+    cluster_option,
+    json_option,
+    print_result,
+    trace_options,
+    what_if_options,
+)
 from commtrace.cli.scheduler_options import scheduler_options
-from commtrace.cli.terminal import print_json, print_warnings
-from commtrace.hardware.catalog import Catalog
-
-if TYPE_CHECKING:
-    from commtrace.trace.model import Trace
 
 
 @click.command()
@@ -19,14 +19,7 @@ if TYPE_CHECKING:
 @scheduler_options
 @json_option
 @what_if_options
-def replay(
-    trace: "Trace",
-    what_if: dict[str, object],
-    scheduling: dict[str, Any],
-    cluster: Path | None,
-    catalog: Catalog,
-    as_json: bool,
-) -> None:
+def replay(as_json: bool, **options: Any) -> None:
     """Predict the step and its cost on other hardware, another layout or another scheduler.
 
     --assume describes the run as it was recorded. The flags from --gpu on describe it as it would be.
@@ -35,9 +28,5 @@ def replay(
     """
     from commtrace.cli.views.replay import show_prediction
 
-    prediction = api.replay(trace, what_if, cluster=cluster, catalog=catalog, **scheduling)
-    if as_json:
-        print_json(prediction)
-    else:
-        show_prediction(prediction)
-    print_warnings(prediction.warnings)
+    prediction = api.replay(**options)
+    print_result(prediction, show_prediction, as_json, prediction.warnings)

@@ -1,13 +1,16 @@
-from pathlib import Path
 from typing import Any, get_args
 
 import click
 
 from commtrace import api
-from commtrace.cli.options import PATH, dask_option, json_option, page_option
-from commtrace.cli.terminal import print_json, print_warnings
+from commtrace.cli.options import (
+    PATH,
+    dask_option,
+    json_option,
+    page_options,
+    print_result,
+)
 from commtrace.cli.views.search import show_benchmark, show_landscape
-from commtrace.runtime.units import parse_count
 from commtrace.search.optimisers import optimiser_names
 from commtrace.search.space import Neighbours
 
@@ -36,24 +39,18 @@ def search() -> None:
 @click.option("--free-infeasible", is_flag=True, help="Charge no budget for absent points, as `plan` does.")
 @click.option("--sweep", is_flag=True, help="First find each algorithm's best settings for each budget.")
 @dask_option
-@page_option
+@page_options
 @json_option
-def bench(
-    caches: tuple[Path, ...], algorithms: tuple[str, ...], budgets: tuple[str, ...], as_json: bool, **options: Any
-) -> None:
+def bench(algorithms: tuple[str, ...], budgets: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Compare optimisers by how close they get within a budget.
 
     Example: commtrace search bench cache.json --algorithm ils --algorithm random
     """
     # After a colon, commas separate one algorithm's settings.
     names = [name for text in algorithms for name in ([text] if ":" in text else text.split(","))]
-    counts = [parse_count(count) for text in budgets for count in text.split(",")]
-    benchmark = api.search_bench(caches, algorithms=names, budgets=counts, **options)
-    if as_json:
-        print_json(benchmark)
-    else:
-        show_benchmark(benchmark)
-    print_warnings(benchmark.warnings)
+    counts = [count for text in budgets for count in text.split(",")]
+    benchmark = api.search_bench(algorithms=names, budgets=counts, **options)
+    print_result(benchmark, show_benchmark, as_json, benchmark.warnings)
 
 
 @search.command()
@@ -66,16 +63,12 @@ def bench(
     help="Whether a parameter moves to the next value, or to any.",
 )
 @click.option("--valid-only", is_flag=True, help="Leave failed and absent points out of the graph.")
-@page_option
+@page_options
 @json_option
-def landscape(cache: Path, neighbours: Neighbours, valid_only: bool, output: Path | None, as_json: bool) -> None:
+def landscape(as_json: bool, **options: Any) -> None:
     """Show the local minima, and how likely a search is to end in a good one.
 
     Example: commtrace search landscape cache.json
     """
-    result = api.search_landscape(cache, neighbours=neighbours, valid_only=valid_only, output=output)
-    if as_json:
-        print_json(result)
-    else:
-        show_landscape(result)
-    print_warnings(result.warnings)
+    result = api.search_landscape(**options)
+    print_result(result, show_landscape, as_json, result.warnings)

@@ -19,7 +19,6 @@ from commtrace.report.layout import (
     number,
     section,
 )
-from commtrace.report.privacy import without_folders
 from commtrace.report.sections.assumptions import facts_fields
 from commtrace.runtime.units import format_bandwidth, format_bytes, format_number, format_percent, format_seconds
 from commtrace.trace.facts import describe, spell
@@ -60,7 +59,7 @@ def compare_page(comparison: Comparison) -> Page:
                 ),
             ),
         ],
-        warnings=list(map(without_folders, comparison.warnings)),
+        warnings=comparison.warnings,
     )
 
 

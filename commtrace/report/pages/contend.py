@@ -21,7 +21,6 @@ from commtrace.report.layout import (
     section,
     whole,
 )
-from commtrace.report.privacy import without_folders
 from commtrace.report.sections.assumptions import facts_fields
 from commtrace.runtime.units import (
     format_bandwidth,
@@ -68,7 +67,7 @@ def contend_page(contention: Contention) -> Page:
                 facts_fields("The cluster", known, {}),
             ),
         ],
-        warnings=list(map(without_folders, contention.warnings)),
+        warnings=contention.warnings,
     )
 
 

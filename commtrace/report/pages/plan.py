@@ -26,7 +26,6 @@ from commtrace.report.layout import (
     section,
     whole,
 )
-from commtrace.report.privacy import without_folders
 from commtrace.report.sections.assumptions import facts_fields
 from commtrace.report.sections.frontier import COST, ENERGY, frontier_chart, plans_table, summary_of
 from commtrace.report.sections.summary import subtitle
@@ -63,7 +62,7 @@ def plan_page(answer: Answer) -> Page:
                 facts_fields("The recorded run", answer.run, {}),
             ),
         ],
-        warnings=[*answer.caveats, *map(without_folders, answer.warnings)],
+        warnings=[*answer.caveats, *answer.warnings],
     )
 
 

@@ -7,7 +7,6 @@ from pathlib import PurePath
 from commtrace.analysis.wording import counted
 from commtrace.report import charts
 from commtrace.report.layout import Cell, Chart, Page, Table, Text, Tile, joined, number, section, whole
-from commtrace.report.privacy import without_folders
 from commtrace.runtime.units import format_number, format_percent
 from commtrace.search.results import Benchmark, BenchSpace
 
@@ -37,7 +36,7 @@ def bench_page(benchmark: Benchmark) -> Page:
             section("Settings", _sweep(benchmark)),
             section("Results", _results(benchmark)),
         ],
-        warnings=list(map(without_folders, benchmark.warnings)),
+        warnings=benchmark.warnings,
     )
 
 

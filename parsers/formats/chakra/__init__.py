@@ -2,6 +2,6 @@
 
 from commtrace.parsers.contract import FileFormat
 from commtrace.parsers.formats.chakra.job import combine
-from commtrace.parsers.formats.chakra.rank import NAME, detect, read
+from commtrace.parsers.formats.chakra.rank import NAME, clues, detect, read
 
-FORMAT = FileFormat(NAME, detect, read, combine)
+FORMAT = FileFormat(NAME, detect, read, combine, clues)

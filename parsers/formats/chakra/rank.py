@@ -1,16 +1,17 @@
 """One file to a Trace, whose groups are named `pg_name:description` until `job` joins them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import PurePath
 from typing import Annotated, Any
 
 import msgspec
 import polars as pl
 
+from commtrace.parsers.clues import Clues, Span, Standing, fact_claims
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.chakra.nodes import Node, events_of, node_of, whole
-from commtrace.parsers.formats.chakra.schema import NodeType, attributes, frames, message_class
+from commtrace.parsers.formats.chakra.schema import EXPORT_MARK, NodeType, attributes, messages
 from commtrace.parsers.limits import MAX_RANKS
 from commtrace.parsers.matching import rank_in_name
 from commtrace.parsers.sources import Source
@@ -44,11 +45,22 @@ def detect(source: Source) -> bool:
     return bool(_START.match(source.head) or _GROUP_FILE.match(source.head))
 
 
-def read(source: Source, options: ReadOptions) -> Trace:
+def read(source: Source, options: ReadOptions) -> list[Trace]:
+    return [_read_rank(source) if _START.match(source.head) else _read_groups(source)]
+
+
+def clues(trace: Trace, source: Source) -> Clues | None:
     if not _START.match(source.head):
-        return _read_groups(source)
+        return None
+    rank = rank_in_name(PurePath(source.name).name)
+    standing = Standing.EARLIER_OUTPUT if EXPORT_MARK.encode() in source.head else Standing.RECORDING
+    seats: dict[Hashable, Span | None] = {} if rank is None else {(NAME, rank): None}
+    return Clues(fact_claims(trace.facts), seats=seats, begins=rank == 0, has_steps=True, standing=standing)
+
+
+def _read_rank(source: Source) -> Trace:
     header, nodes, groups, damaged = _messages(source.read())
-    world_size = whole(header, b"commtrace_world_size", MAX_RANKS + 1) or None
+    world_size = whole(header, EXPORT_MARK.encode(), MAX_RANKS + 1) or None
     facts = Facts().learn(Origin.MEASURED, gpus=world_size)
     if b"commtrace_copy_of" in header:  # Written only because a simulator needs every rank: it is no evidence.
         return Trace.of(facts, inputs=[Input(source.name, (NAME,), 0, len(nodes))])
@@ -72,17 +84,11 @@ def read(source: Source, options: ReadOptions) -> Trace:
 
 
 def _messages(data: bytes) -> tuple[dict[bytes, Any], dict[int, Node], list[_ProcessGroup], int]:
-    from google.protobuf.message import DecodeError
-
     header: dict[bytes, Any] = {}
     nodes: dict[int, Node] = {}
     groups, damaged = list[_ProcessGroup](), 0
-    for number, frame in enumerate(frames(data)):
-        try:
-            message = message_class("Node" if number else "GlobalMetadata").FromString(frame or b"")
-        except DecodeError:
-            frame = None
-        if frame is None or (number and message.id in nodes):
+    for number, message in enumerate(messages(data)):
+        if message is None or (number and message.id in nodes):
             damaged += 1
         elif not number:
             header = attributes(message)

@@ -5,7 +5,7 @@ commtrace uses are declared; protobuf passes over the others. Attributes named `
 no field for, so that an export reads back as it was.
 """
 
-import re
+import io
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import cache
@@ -14,7 +14,7 @@ from typing import Any
 from commtrace.trace.operations import Op
 
 VERSION = "0.0.4"
-_LENGTH = re.compile(rb"[\x80-\xff]{0,4}[\x00-\x7f]")  # Seven bits a byte, the lowest first.
+EXPORT_MARK = "commtrace_world_size"  # In the header of every file that commtrace writes.
 
 
 class NodeType(IntEnum):
@@ -98,6 +98,7 @@ def attributes(message: Any) -> dict[bytes, Any]:
 
 
 def framed(body: bytes) -> bytes:
+    """For a message that is already serialised, which protobuf's own writer does not take."""
     prefix, length = bytearray(), len(body)
     while length > 0x7F:
         prefix.append(length & 0x7F | 0x80)
@@ -105,13 +106,15 @@ def framed(body: bytes) -> bytes:
     return bytes((*prefix, length)) + body
 
 
-def frames(data: bytes) -> Iterator[bytes | None]:
-    """Each message's bytes, and a last None if the data ends within one."""
-    at = 0
-    while at < len(data):
-        prefix = _LENGTH.match(data, at)
-        length = sum((byte & 0x7F) << 7 * n for n, byte in enumerate(prefix[0])) if prefix else 0
-        if not prefix or (at := prefix.end() + length) > len(data):
+def messages(data: bytes) -> Iterator[Any]:
+    """The GlobalMetadata and then each Node. None stands for one that is damaged or cut short."""
+    from google.protobuf.message import DecodeError
+    from google.protobuf.proto import parse_length_prefixed
+
+    stream, name = io.BytesIO(data), "GlobalMetadata"
+    while stream.tell() < len(data):
+        try:
+            yield parse_length_prefixed(message_class(name), stream)
+        except (DecodeError, ValueError, OverflowError):
             yield None
-            return
-        yield data[at - length : at]
+        name = "Node"

@@ -1,9 +1,10 @@
 """One run's records to a Trace."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import polars as pl
 
+from commtrace.parsers.clues import ENGINE, Clues, Span, fact_claims, span_of
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.deepspeed import remarks
 from commtrace.parsers.formats.deepspeed.events import events_of, placed_lines, placed_rows
@@ -12,7 +13,7 @@ from commtrace.parsers.formats.deepspeed.groups import Inference, inferred_group
 from commtrace.parsers.formats.deepspeed.log import Log, log_of
 from commtrace.parsers.formats.deepspeed.members import NamedGroup, least_world_size, named_groups, roles_of, sizes_of
 from commtrace.parsers.formats.deepspeed.records import Record, is_record
-from commtrace.parsers.formats.deepspeed.runs import one_run
+from commtrace.parsers.formats.deepspeed.runs import from_rank_0, in_order
 from commtrace.parsers.formats.deepspeed.settings import count
 from commtrace.parsers.formats.deepspeed.steps import Steps, steps_of
 from commtrace.parsers.formats.deepspeed.summary import calls_only_in
@@ -26,12 +27,12 @@ from commtrace.trace.operations import Role
 from commtrace.trace.schema import GROUPS, Phase
 from commtrace.training.layout import Layout, layout_of
 
+NAME = "DeepSpeed log"
 _LAYOUT_FACTS = ("gpus", "tp", "pp", "cp", "ep", "dp")
 
 
 def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions) -> Trace | None:
-    records, warnings = one_run(records, sources, options.run)
-    log = log_of(records)
+    log = log_of(in_order(records))
     if not log.is_deepspeed:
         return None
     facts = stated_facts(log, options.assumed)
@@ -39,7 +40,7 @@ def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions
     training = log.calls.filter(pl.col("at").cast(pl.Int64) > log.startup.end_at)
     steps = steps_of(log.others, training, _micro_batches(log, known), known.global_batch)
     step_count, doubts = _steps_summarised(log, steps)
-    warnings += [] if options.assumed.steps else doubts
+    warnings = [] if options.assumed.steps else doubts
     facts = facts.learn(Origin.DERIVED, steps=step_count)
     calls = _all_calls(log, steps, options.assumed.steps or step_count or int(steps.ends["steps"].sum()) or None, known)
     step_table = steps.table(log.startup)
@@ -48,6 +49,24 @@ def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions
         trace = _with_events(trace, calls, log, options.assumed)
     known = trace.facts.overlay(options.assumed)
     return trace.replace(hints=remarks.hints(log, trace, known)).warn(*remarks.warnings(log, steps, trace, known))
+
+
+def clues(records: pl.DataFrame) -> Clues | None:
+    """Only rank 0 logs calls and steps. Other nodes' logs add settings."""
+    if not (log := log_of(in_order(records))).is_deepspeed:
+        return None
+    own, stamps_ms = records.filter(from_rank_0()), records["stamp_ms"]
+    claims = fact_claims(stated_facts(log, Facts()))
+    if own.is_empty() and not log.startup.seen:
+        began = span_of(stamps_ms, 1e3)
+        return Clues(claims, span=began and Span(began.first_s))
+    claims[ENGINE] = "deepspeed"
+    if log.startup.seen or not records.filter(is_record(Record.LAUNCH, Record.OPENING)).is_empty():
+        claims["deepspeed", "start"] = (stamps_ms.min(), records["file"][0])
+    seats: dict[Hashable, Span | None] = {NAME: span_of(own["stamp_ms"], 1e3)} if len(own) else {}
+    # The weights are broadcast before any step, so calls alone do not show that training began.
+    trained = own.filter(pl.col("line") > (records["line"][log.startup.end_at] if log.startup.end_at >= 0 else 0))
+    return Clues(claims, seats=seats, span=span_of(stamps_ms, 1e3), begins=log.startup.seen, has_steps=len(trained) > 0)
 
 
 def _micro_batches(log: Log, known: Facts) -> int | None:

@@ -1,13 +1,10 @@
-"""Where a run begins, where its start-up ends, and which of several files belong together."""
+"""Where a run begins, where its start-up ends, and in which order its files come."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import polars as pl
 
 from commtrace.parsers.formats.deepspeed.records import STEP_ENDS, Record, is_record
-from commtrace.parsers.run_choice import chosen_among_files
-from commtrace.parsers.sources import Source
 
 _PROGRESS = (*STEP_ENDS, Record.SUMMARY)
 
@@ -65,29 +62,16 @@ def startup_of(records: pl.DataFrame) -> Startup:
     return Startup(ready["at"][-1], ready["stamp_ms"][-1], seen)
 
 
-def one_run(records: pl.DataFrame, sources: Sequence[Source], run: int | None) -> tuple[pl.DataFrame, list[str]]:
-    """The records of one run in order, each with its position `at`.
-
-    Other nodes' logs only add settings, and the parts of a rotated log follow each other. But a file in which rank 0
-    starts again, or which covers the same time as the one before, is another run or a copy.
-    """
-    if records["file"].n_unique() == 1:
-        return records.with_row_index("at"), []
-    from_rank_0 = is_record(Record.CALL, *_PROGRESS)
-    files = (
-        records.group_by("file")
-        .agg(
-            first_ms=pl.col("stamp_ms").filter(from_rank_0).min(),
-            last_ms=pl.col("stamp_ms").filter(from_rank_0).max(),
-            starts=is_record(Record.READY).any(),
-            trains=from_rank_0.any(),
+def in_order(records: pl.DataFrame) -> pl.DataFrame:
+    """One job's records, each with its position `at`: other nodes' logs, and then the parts of rank 0's by time."""
+    if records["file"].n_unique() > 1:
+        files = records.group_by("file").agg(
+            trains=from_rank_0().any(), first_ms=pl.col("stamp_ms").filter(from_rank_0()).min()
         )
-        .sort("first_ms", "file")
-    )
-    follows = (~pl.col("starts") & (pl.col("first_ms") >= pl.col("last_ms").shift())).fill_null(False)
-    runs = files.filter("trains").group_by((~follows).cum_sum().alias("run"), maintain_order=True).agg("file")["file"]
-    chosen, warnings = chosen_among_files("DeepSpeed", runs.to_list(), sources, run)
-    # With several runs there is no telling to which one another node's log belongs.
-    others = files.filter(~pl.col("trains"))["file"].to_list() if runs.len() <= 1 else []
-    parts = [records.filter(pl.col("file") == file) for file in (*others, *chosen)]
-    return pl.concat(parts).with_row_index("at"), warnings
+        by_file = records.partition_by("file", as_dict=True)
+        records = pl.concat(by_file[file,] for file in files.sort("trains", "first_ms", "file")["file"])
+    return records.with_row_index("at")
+
+
+def from_rank_0() -> pl.Expr:
+    return is_record(Record.CALL, *_PROGRESS)

@@ -85,18 +85,18 @@ def config_settings(config: Mapping[str, Any]) -> Settings:
         return next((parent[name] for name in names if isinstance(parent.get(name), dict)), {})
 
     zero = section(config, "zero_optimization")
-    values = {
-        "stage": 0,
-        "overlap_comm": zero.get("stage") == 3,
-        **config,
-        **zero,
-        **section(config, "tensor_parallel"),
-    }
+    values = {"stage": 0, **config, **zero, **section(config, "tensor_parallel")}
     values["fp16"] = section(config, "fp16").get("enabled")
     values["bf16"] = section(config, "bf16", "bfloat16").get("enabled")
     for name in ("offload_param", "offload_optimizer"):
         values[name] = section(zero, name).get("device", "none")
-    return {name: str(value).lower() for name, value in values.items() if not isinstance(value, dict | list)}
+    # DeepSpeed takes 3.0 and "3" for 3.
+    texts = {
+        name: str(value).lower().removesuffix(".0")
+        for name, value in values.items()
+        if not isinstance(value, dict | list)
+    }
+    return {"overlap_comm": str(texts.get("stage") == "3").lower()} | texts
 
 
 def config_facts(settings: Settings, origin: Origin) -> Facts:

@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import PurePath
 from typing import Any, get_args
 
 import msgspec
 import polars as pl
 
+from commtrace.parsers.clues import Clues, span_of
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.flight_recorder.entries import Entry, events_of
 from commtrace.parsers.formats.flight_recorder.pickles import NotPlainDataError, load_plain
@@ -23,6 +24,7 @@ from commtrace.trace.schema import EVENTS, GROUPS
 
 NAME = "PyTorch flight recorder"
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
+_CLAIMED_CALLS = 64  # One in so many is enough to tell two jobs apart.
 _COLUMNS = ("event", "op", "name", "group", "sequence", "peer", "size_bytes", "launch_ns", "duration_ns", "finished")
 
 
@@ -45,7 +47,7 @@ def detect(source: Source) -> bool:
     return bool(re.match(r'\s*\{\s*"', text)) and ('"pg_status"' in text or '"profiling_name"' in text)
 
 
-def read(source: Source, options: ReadOptions) -> Trace:
+def read(source: Source, options: ReadOptions) -> list[Trace]:
     rank = rank_in_name(PurePath(source.name).name)
     try:
         dump = _decoded(source.read())
@@ -68,13 +70,27 @@ def read(source: Source, options: ReadOptions) -> Trace:
     rows = [event | {"group": n} for n, group in enumerate(by_group.values()) for event in events_of(group)]
     events = pl.DataFrame(rows, schema={name: EVENTS[name] for name in _COLUMNS})
     backends = [backend for backend in get_args(Backend) if any(entry.backend.startswith(backend) for entry in entries)]
-    return Trace.of(
+    trace = Trace.of(
         Facts().learn(Origin.MEASURED, backend=next(iter(backends), None)),
         events=events.sort("event", "launch_ns", maintain_order=True).with_columns(rank=rank),
         groups=_groups(by_group, dump),
         ranks=pl.DataFrame({"rank": [rank], "recorded": [True]}),
         inputs=[Input(source.name, (NAME,), len(entries), len(dump.entries) - len(entries))],
     )
+    return [trace]
+
+
+def clues(trace: Trace, source: Source) -> Clues:
+    """A rank may dump several times, but each numbered call began when it did."""
+    rank, events = trace.ranks["rank"][0], trace.events
+    world = trace.groups.filter(pl.col("name").str.ends_with(":default_pg"))["size"].drop_nulls()
+    claims: dict[Hashable, object] = {"gpus": world[0]} if len(world) else {}
+    if rank is not None:
+        calls = events.filter(pl.col("event") % _CLAIMED_CALLS == 0).unique("event", keep="first")
+        claims |= {
+            ("recorded call", rank, number): launch_ns for number, launch_ns in calls["event", "launch_ns"].rows()
+        }
+    return Clues(claims, span=span_of(events["launch_ns"], 1e9), begins=rank == 0, has_steps=True)
 
 
 def _decoded(data: bytes) -> _Dump:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.file_batches import BatchFormat
+from commtrace.parsers.formats.kineto.clues import clues
 from commtrace.parsers.sources import Source
 from commtrace.trace.model import Trace
 
@@ -26,8 +27,8 @@ def _detect(source: Source) -> bool:
     )
 
 
-def _read(source: Source, options: ReadOptions) -> Trace:
-    return _read_batch([source], options)[0]
+def _read(source: Source, options: ReadOptions) -> list[Trace]:
+    return _read_batch([source], options)
 
 
 def _read_batch(sources: Sequence[Source], options: ReadOptions) -> list[Trace]:
@@ -42,4 +43,4 @@ def _combine(traces: Sequence[Trace], options: ReadOptions) -> Trace:
     return combine_ranks(traces, options)
 
 
-FORMAT = BatchFormat(NAME, _detect, _read, _combine, _read_batch)
+FORMAT = BatchFormat(NAME, _detect, _read, _combine, clues, _read_batch)

@@ -19,7 +19,6 @@ _RANK_IN_NAME = re.compile(r"(?:rank|worker)[-_]?([0-9]{1,6})(?![0-9])", re.IGNO
 
 def numbered_files(traces: Sequence[Trace]) -> tuple[list[Trace], list[str]]:
     """The files to use, by rank and time, with event numbers that are unique on each rank; and what to warn of."""
-    _check_one_job(traces)
     usable, remarks = _usable(traces)
     stated = [trace.ranks["rank"][0] for trace in usable]
     ranks = _ranks(usable, stated)
@@ -41,19 +40,15 @@ def _name(trace: Trace) -> str:
     return trace.inputs[0].path
 
 
-def _check_one_job(traces: Sequence[Trace]) -> None:
-    by_size = {trace.facts.gpus: trace for trace in traces if trace.facts.gpus}
-    if len(by_size) > 1:
-        (size, one), (other_size, other), *_ = by_size.items()
-        raise InputError(
-            f"{_name(one)} is of a job of {size} ranks, {_name(other)} of {other_size}; give one run at a time"
-        )
-
-
 def _usable(traces: Sequence[Trace]) -> tuple[list[Trace], list[str]]:
     """Beside ranks with timed work, one that has none (cut short before its kernels, say) counts as not recorded."""
     timed = dict.fromkeys(trace for trace in traces if (trace.events["timing"] != Timing.ENQUEUE).any())
     if not timed and not any(trace.events.height or trace.steps.height for trace in traces):
+        if unreadable := traces[0].inputs[0].skipped:
+            raise InputError(
+                f"{_name(traces[0])}: {unreadable:,} event(s) of the trace are malformed or nested too deeply, "
+                "and no other is of use; export it again"
+            )
         raise InputError(
             f"{_name(traces[0])}: the profiler trace holds no kernels, operators or steps; record it again"
         )

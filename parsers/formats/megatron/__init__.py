@@ -5,7 +5,7 @@ They name no collectives. They give the run's facts, steps and timers, from whic
 
 from commtrace.parsers.contract import LogFormat
 from commtrace.parsers.formats.megatron.build import build
-from commtrace.parsers.formats.megatron.runs import run_starts
+from commtrace.parsers.formats.megatron.runs import clues, run_starts
 from commtrace.parsers.formats.megatron.scan import scan
 
-FORMAT = LogFormat("Megatron log", scan, build, run_starts)
+FORMAT = LogFormat("Megatron log", scan, build, clues, run_starts)

@@ -6,7 +6,6 @@ import polars as pl
 
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.megatron.arguments import Arguments
-from commtrace.parsers.formats.megatron.runs import one_run
 from commtrace.parsers.formats.megatron.scan import Record, by_key, number, numbers_of, of_kind
 from commtrace.parsers.formats.megatron.settings import gradient_bytes, implied_facts, stated_facts, unmodelled
 from commtrace.parsers.formats.megatron.startup import announced_layout, machine, measurements
@@ -30,7 +29,6 @@ _NO_TP_TIMER = "Tensor-parallel traffic has no timer; a PyTorch profiler trace m
 
 
 def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions) -> Trace | None:
-    records, warnings = one_run(records, sources, options.run)
     arguments, lines = Arguments(by_key(records, Record.ARGUMENT)), iterations(records)
     facts = _facts(records, arguments)
     steps = steps_of(lines, arguments.count("log_interval"))
@@ -46,7 +44,7 @@ def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions
         steps=steps.drop("batch"),
         ranks=_ranks(records, facts),
         timers=_after_warm_up(timers, steps),
-        warnings=warnings + _warnings(arguments, facts, batches),
+        warnings=_warnings(arguments, facts, batches),
         hints=_hints(arguments, facts, steps, timers),
     )
 

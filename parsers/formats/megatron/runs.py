@@ -1,17 +1,18 @@
-"""Where one run ends and the next begins, in a file that a restarted job appended to or among several files."""
-
-from collections import defaultdict
-from collections.abc import Sequence
+"""Where one run ends and the next begins, in a file that a restarted job appended to, and which job a run is."""
 
 import polars as pl
 
+from commtrace.parsers.clues import ENGINE, Clues, Span, fact_claims, joined, span_of
+from commtrace.parsers.formats.megatron.arguments import Arguments
 from commtrace.parsers.formats.megatron.scan import Record, by_key, number, of_kind
-from commtrace.parsers.run_choice import chosen_among_files
-from commtrace.parsers.sources import Source
+from commtrace.parsers.formats.megatron.settings import stated_facts
+from commtrace.parsers.formats.megatron.startup import announced_layout
+from commtrace.parsers.formats.megatron.steps import iterations
 
 # What a launcher or a starting job prints before the argument dump.
 _OPENING = (Record.LAUNCH, Record.PROCESSES, Record.GPU, Record.GPU_MEMORY, Record.BANNER)
 _STEPS = (Record.ITERATION, Record.NEMO_STEP)
+_TELLING = (*_STEPS, Record.BANNER, Record.DUMP, Record.ARGUMENT, Record.GROUP, Record.TIMER_LINE, Record.TIMER_HEADER)
 
 
 def run_starts(records: pl.DataFrame) -> list[int]:
@@ -31,12 +32,25 @@ def run_starts(records: pl.DataFrame) -> list[int]:
     return sorted(set(starts))
 
 
-def one_run(records: pl.DataFrame, sources: Sequence[Source], run: int | None) -> tuple[pl.DataFrame, list[str]]:
-    """Files whose arguments differ are of different jobs, and then there is no telling whose a file without any is."""
-    jobs: dict[frozenset[tuple[str, str]], list[int]] = defaultdict(list)
-    for arguments in of_kind(records, Record.ARGUMENT).partition_by("file"):
-        jobs[frozenset(by_key(arguments, Record.ARGUMENT).items())].append(arguments["file"][0])
-    if len(jobs) < 2:
-        return records, []
-    files, warnings = chosen_among_files("Megatron", list(jobs.values()), sources, run)
-    return records.filter(pl.col("file").is_in(files)), warnings
+def clues(records: pl.DataFrame) -> Clues | None:
+    """The first node prints the arguments and the last the iterations, so a file may have either."""
+    if of_kind(records, *_TELLING).is_empty():
+        return None
+    printed, lines = by_key(records, Record.ARGUMENT), iterations(records)
+    arguments, steps = Arguments(printed), lines["step", "duration_s"].rows()
+    claims = fact_claims(announced_layout(records).overlay(stated_facts(arguments)))
+    claims |= {("argument", name): value for name, value in printed.items()}
+    claims |= {("iteration", step): duration_s for step, duration_s in steps}
+    claims |= {("milestone", name): stamp for name, stamp in by_key(records, Record.MILESTONE).items()}
+    begins = not of_kind(records, Record.DUMP, Record.GROUP).is_empty()
+    if begins and steps:
+        claims["iteration", "first"] = steps[0]
+    if arguments.has("world_size") and not arguments.uses_deepspeed:
+        claims[ENGINE] = "megatron"
+    began, trained = (_dates(of_kind(records, *kinds)) for kinds in ([Record.MILESTONE], _STEPS))
+    return Clues(claims, span=joined([began and Span(began.first_s), trained]), begins=begins, has_steps=bool(steps))
+
+
+def _dates(records: pl.DataFrame) -> Span | None:
+    dates = records["value"].str.extract(r"20[0-9-]{8} [0-9:]{8}", 0)
+    return span_of(dates.str.to_datetime("%F %T", time_unit="ms", strict=False).to_physical(), 1e3)

@@ -2,6 +2,7 @@
 
 from commtrace.parsers.contract import LogFormat
 from commtrace.parsers.formats.nccl_debug.build import build
+from commtrace.parsers.formats.nccl_debug.processes import clues, split
 from commtrace.parsers.formats.nccl_debug.records import in_order, scan, sift
 
-FORMAT = LogFormat("NCCL debug log", scan, build, sift=sift, condense=in_order)
+FORMAT = LogFormat("NCCL debug log", scan, build, clues, split=split, sift=sift, condense=in_order)

@@ -14,7 +14,6 @@ from commtrace.parsers.formats.nccl_debug.processes import launches, with_proces
 from commtrace.parsers.formats.nccl_debug.records import Record
 from commtrace.parsers.roles import with_roles
 from commtrace.parsers.sources import Source
-from commtrace.runtime.errors import UsageError
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.vocabulary import facts_from_log
@@ -27,13 +26,11 @@ def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions
     records = with_processes(records)
     if not (found := launches(records)):
         return None
-    chosen = len(found) if len(found) == 1 else options.run or len(found)
-    if chosen > len(found):
-        raise UsageError(f"NCCL's lines are of {len(found)} launches; give --run from 1 to {len(found)}")
     if len(found) == 1:
         return _launch(records, options.assumed)
-    trace = _launch(records.filter(pl.col("process").is_in(found[chosen - 1]).fill_null(True)), options.assumed)
-    return trace.warn(f"NCCL's lines are of {len(found)} launches; this is number {chosen}. Choose another with --run.")
+    # As where a job's script ran a test first, and the training log has no second start.
+    trace = _launch(records.filter(pl.col("process").is_in(found[-1]).fill_null(True)), options.assumed)
+    return trace.warn(f"NCCL's lines are of {len(found)} launches; the last was read.")
 
 
 def _launch(records: pl.DataFrame, assumed: Facts) -> Trace:

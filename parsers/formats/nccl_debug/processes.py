@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 import polars as pl
 
+from commtrace.parsers.clues import Clues
 from commtrace.parsers.formats.nccl_debug.records import Record
 
 # "comm 0xa rank 1 nranks 8 cudaDev 1 nvmlDev 1 busId 1a000 ..."
@@ -61,3 +62,31 @@ def launches(records: pl.DataFrame) -> list[list[int]]:
         found[era, users[gpu]].append(one["process"])
         users[gpu] += bool(one["bus"] and one["size"] > 1)
     return [found[launch] for launch in sorted(found)]
+
+
+def split(records: pl.DataFrame) -> list[pl.DataFrame]:
+    """One file's records by launch. A line that names no process belongs to all."""
+    numbered = with_processes(records)
+    if len(found := launches(numbered)) < 2:
+        return [records]
+    return [records.filter(numbered["process"].is_in(processes).fill_null(True)) for processes in found]
+
+
+def clues(records: pl.DataFrame) -> Clues | None:
+    """In one job each GPU has one process. A file that holds every member of every communicator is a whole job."""
+    if records["pid"].null_count() == records.height:
+        return None
+    inits = records.filter(pl.col("record") == Record.INIT, pl.col("text").cast(pl.String).str.contains("COMPLETE"))
+    seats = (
+        with_processes(inits)
+        .select("host", "pid", pl.col("text").cast(pl.String).str.extract_groups(_SEAT).struct.unnest())
+        .cast({"size": pl.Int32})
+        .filter(pl.col("bus").is_not_null(), pl.col("size") > 1)
+    )
+    first = seats.unique(["host", "pid"], keep="first", maintain_order=True)
+    claims: dict[Hashable, object] = {("gpu", host, bus): pid for host, bus, pid in first["host", "bus", "pid"].rows()}
+    members = seats.group_by("size").agg(pl.col("rank").n_unique())
+    if len(seats) and (members["rank"] == members["size"]).all() and len(claims) == members["size"].max():
+        claims |= {"gpus": len(claims), ("nccl", "processes"): frozenset(claims.items())}
+    has_calls = bool((records["record"] == Record.CALL).any())
+    return Clues(claims, least_gpus=max(members["size"], default=1), has_steps=has_calls)

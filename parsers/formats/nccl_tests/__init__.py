@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from commtrace.parsers.clues import Clues, Standing
 from commtrace.parsers.contract import LogFormat, ReadOptions
-from commtrace.parsers.formats.nccl_tests.build import benchmark_trace
+from commtrace.parsers.formats.nccl_tests.build import benchmark_trace, gpu_names
 from commtrace.parsers.formats.nccl_tests.tables import benchmarks_in, scan
 from commtrace.parsers.sources import Source
 from commtrace.trace.model import Trace
@@ -17,4 +18,12 @@ def _build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOption
     return benchmark_trace(benchmarks, options.assumed) if benchmarks else None
 
 
-FORMAT = LogFormat("nccl-tests", scan, _build)
+def _clues(records: pl.DataFrame) -> Clues | None:
+    """Tests of any size belong together, if they ran on one kind of GPU."""
+    if not (benchmarks := list(benchmarks_in(records["text"], ""))):
+        return None
+    gpus = gpu_names(benchmarks)
+    return Clues({"gpu": gpus[0]} if gpus else {}, has_steps=True, standing=Standing.BENCHMARK)
+
+
+FORMAT = LogFormat("nccl-tests", scan, _build, _clues)

@@ -45,7 +45,7 @@ def _lists_all(benchmark: Benchmark, identity: Identity) -> bool:
 def _facts(benchmarks: Sequence[Benchmark], identities: Sequence[Identity]) -> Facts:
     listed = [one for one, identity in zip(benchmarks, identities, strict=True) if _lists_all(one, identity)]
     per_host = [n for one in listed for n in Counter(device.host for device in one.devices.values()).values()]
-    gpu = next(iter(_gpu_names(benchmarks)), None)
+    gpu = next(iter(gpu_names(benchmarks)), None)
     amd = any(one.rccl for one in benchmarks) or (gpu or "").startswith(("AMD", "Radeon", "Instinct"))
     facts = facts_from_log(
         Origin.MEASURED,
@@ -58,7 +58,7 @@ def _facts(benchmarks: Sequence[Benchmark], identities: Sequence[Identity]) -> F
     return facts.learn(Origin.DERIVED, gpus=most) if most > (facts.gpus or 0) else facts
 
 
-def _gpu_names(benchmarks: Sequence[Benchmark]) -> list[str]:
+def gpu_names(benchmarks: Sequence[Benchmark]) -> list[str]:
     names = Counter(device.gpu for one in benchmarks for device in one.devices.values() if device.gpu)
     return [name for name, _ in names.most_common()]
 
@@ -85,7 +85,7 @@ def _placed(benchmark: Benchmark, per_node: int) -> list[int]:
 
 
 def _warnings(benchmarks: Sequence[Benchmark], identities: Sequence[Identity]) -> Iterator[str]:
-    if len(gpus := _gpu_names(benchmarks)) > 1:
+    if len(gpus := gpu_names(benchmarks)) > 1:
         yield f"The tests ran on different GPUs ({', '.join(gpus)}); read each kind on its own."
     for benchmark, identity in zip(benchmarks, identities, strict=True):
         if identity.doubt:

@@ -59,13 +59,13 @@ def test_batches_read_by_workers_give_the_same_trace(samples, monkeypatch):
     ranks = samples / "profiler" / "synthetic_gpu_8rank"
     whole = api.load(ranks)
     monkeypatch.setattr(file_batches, "_BATCH_FILES", 3)
-    monkeypatch.setattr(parts, "_PARALLEL_FROM_BYTES", 0)
+    monkeypatch.setattr(parts, "_BYTES_PER_WORKER", 1)
     assert_same(api.load(ranks), whole)
 
 
-@pytest.mark.parametrize(("files", "size_bytes", "parallel"), [(4, 1000, False), (500, 1000, True), (2, 2**27, True)])
-def test_workers_are_started_for_many_files_as_for_large_ones(files, size_bytes, parallel, monkeypatch):
+@pytest.mark.parametrize(("files", "size_bytes", "workers"), [(40, 4500, 1), (500, 1000, 23), (2, 2**30, 2)])
+def test_workers_follow_the_number_and_size_of_the_files(files, size_bytes, workers, monkeypatch):
     asked, executor_for = [], parts.executor_for
-    monkeypatch.setattr(parts, "executor_for", lambda dask, worth: asked.append(worth) or executor_for(None, False))
+    monkeypatch.setattr(parts, "executor_for", lambda dask, workers: asked.append(workers) or executor_for(None, 1))
     assert parts.read_all([parts.Reading(int, size_bytes)] * files, dask=None) == [0] * files
-    assert asked == [parallel]
+    assert asked == [workers]

@@ -79,9 +79,11 @@ def test_a_truncated_rank_keeps_what_it_has_and_loses_no_other(tmp_path):
 
 
 def test_files_without_a_rank_stay_apart(write):
-    whole = busy_rank().document()
-    del whole["distributedInfo"]
-    paths = [write(json.dumps(whole), name) for name in ("a.json", "b.json", "trace_rank-7.json")]
+    paths = []
+    for n, name in enumerate(("a.json", "b.json", "trace_rank-7.json")):
+        whole = busy_rank().document() | {"baseTimeNanoseconds": n}
+        del whole["distributedInfo"]
+        paths.append(write(json.dumps(whole), name))
     assert dict(api.load(paths).events["rank"].value_counts().rows()) == {0: 21, 1: 21, 7: 21}
 
 
@@ -98,7 +100,7 @@ def test_recordings_of_one_rank_follow_each_other_and_a_copy_counts_once(tmp_pat
 def test_traces_of_different_jobs_are_refused(tmp_path):
     other = busy_rank(1)
     other.header["distributedInfo"]["world_size"] = 4
-    with pytest.raises(InputError, match="one run at a time"):
+    with pytest.raises(InputError, match=r"2 jobs.*0\.json \(gpus=2\).*1\.json \(gpus=4\)"):
         load(tmp_path, busy_rank(), other)
 
 
