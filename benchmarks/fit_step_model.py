@@ -18,22 +18,22 @@ from measured_runs import MEASUREMENTS, Run, WhatIf, measured_runs, measured_wha
 from scipy.optimize import least_squares
 
 from commtrace.hardware.catalog import load_catalog
-from commtrace.replay import constants as shipped
-from commtrace.replay.constants import Constants, Spread
+from commtrace.replay.builders.contract import Setup
+from commtrace.replay.builders.program.step import Scaling, Step
+from commtrace.replay.compute import constants as shipped
+from commtrace.replay.compute.constants import Constants, Spread
 from commtrace.replay.engine import run as replay
-from commtrace.replay.forecast import Setup
-from commtrace.replay.from_facts.step import Fit, Step
 from commtrace.replay.prediction import Prediction
 from commtrace.replay.replayer import Replayer
 from commtrace.trace.model import Trace
-from commtrace.training.job import job_of
+from commtrace.training.build import job_of
 
 RUN_NOISE = 0.03
 MEAN_ERROR = 0.08
 COVERAGE = 0.8
 # The fitted runs flatter the model, so no width goes below what step_accuracy.py shows with their source left out.
 LEAST_SPREAD = {"scale": 0.02, "layout": 0.08, "gpu": 0.10}
-HEADER = "# Written by benchmarks/fit_step_model.py. replay/constants.py says what each value is.\n"
+HEADER = "# Written by benchmarks/fit_step_model.py. replay/compute/constants.py says what each value is.\n"
 
 _PRIORS = tomllib.loads((MEASUREMENTS / "step_priors.toml").read_text(encoding="utf-8"))
 # Each constant's path, prior value, and prior deviation in log.
@@ -56,7 +56,7 @@ def fit(runs: Sequence[Run]) -> Constants:
     catalog = load_catalog()
     runs = [run for run in runs if run.facts.pp == 1 or run.facts.vpp]  # Without vpp, the bubble is unknown.
     setups = [(job_of(run.facts), Setup.of(run.facts, catalog).cluster, run.facts.step_s) for run in runs]
-    models = [(run.family, job.model, job.seq) for run, (job, _, _) in zip(runs, setups, strict=True)]
+    models = [(run.family, job.model, job.recipe.seq) for run, (job, _, _) in zip(runs, setups, strict=True)]
     model = np.array([models.index(key) for key in models])
     family = np.unique([run.family for run in runs], return_inverse=True)[1]
     # A source with many runs is still one cluster and one software release.
@@ -64,7 +64,9 @@ def fit(runs: Sequence[Run]) -> Constants:
 
     def residuals(deviations: np.ndarray) -> np.ndarray:
         constants = constants_at(deviations)
-        steps_s = [replay(Step.of(job, cluster, constants).workload(Fit())).step_s / s for job, cluster, s in setups]
+        steps_s = [
+            replay(Step.of(job, cluster, constants).workload(Scaling())).step_s / s for job, cluster, s in setups
+        ]
         errors = np.log(steps_s)
         means = np.bincount(model, errors)[model] / np.bincount(model)[model]
         return np.concatenate([weight * (errors - means) / RUN_NOISE, weight * means / MEAN_ERROR / 2, deviations])

@@ -13,9 +13,9 @@ from fit_step_model import fit, predict
 from measured_runs import WhatIf, measured_runs, measured_what_ifs
 
 from commtrace.hardware.catalog import load_catalog
-from commtrace.replay.constants import fitted_constants
+from commtrace.replay.compute.constants import fitted_constants
 from commtrace.replay.prediction import Prediction
-from commtrace.training.job import job_of
+from commtrace.training.build import job_of
 from commtrace.training.memory import peak_memory
 
 

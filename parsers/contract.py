@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from commtrace.parsers.clues import Clues
-from commtrace.parsers.sources import Source
+from commtrace.parsers.io.sources import Source
+from commtrace.parsers.jobs.clues import Clues
 from commtrace.trace.facts import Facts
 from commtrace.trace.model import Trace
 
@@ -15,6 +15,7 @@ from commtrace.trace.model import Trace
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
     assumed: Facts = dataclasses.field(default_factory=Facts)  # The user's word, which a parser may need to infer more.
+    stated: Facts = dataclasses.field(default_factory=Facts)  # What another format's lines in the same log state.
     comm_kernels: tuple[str, ...] = ()  # Further patterns of kernel names that are communication.
 
 
@@ -47,6 +48,7 @@ class LogFormat:
     clues: Callable[[pl.DataFrame], Clues | None]
     # From one file's records to the lines at which its second and later runs begin.
     run_starts: Callable[[pl.DataFrame], list[int]] = lambda records: []
+    states_layout: bool = False  # It is then built first, and the others get its facts.
     # For a format that only accompanies others, whose runs may also be interleaved: each run's records. It is used
     # where a file has no other format to part them.
     split: Callable[[pl.DataFrame], list[pl.DataFrame]] | None = None

@@ -6,67 +6,74 @@ from collections.abc import Iterable
 
 import polars as pl
 
+from commtrace.parsers import derived_params
 from commtrace.parsers.derived_rows import Row, with_rows
-from commtrace.parsers.formats import deepspeed, description, megatron
-from commtrace.parsers.limits import MAX_RANKS
-from commtrace.parsers.roles import stride_of
+from commtrace.parsers.io.limits import MAX_RANKS
+from commtrace.parsers.ranks.roles import stride_of
 from commtrace.runtime.errors import InputError
-from commtrace.runtime.units import format_bytes, format_count
+from commtrace.runtime.units import format_bytes
 from commtrace.trace.facts import Facts, Origin, describe
 from commtrace.trace.model import Trace
-from commtrace.trace.operations import POINT_TO_POINT, Op, Role
+from commtrace.trace.notes import Code, Level, Note
+from commtrace.trace.operations import BOOKKEEPING_BYTES, POINT_TO_POINT, Op, Role
 from commtrace.trace.schema import Kind, Phase, Timing
-from commtrace.trace.vocabulary import facts_from_log
+from commtrace.training.build import job_of, missing_for_job
 from commtrace.training.defaults import shape_known, with_defaults
-from commtrace.training.job import Job, Params, job_of, missing_for_job
-from commtrace.training.layout import layout_of
-from commtrace.training.model import Model
-from commtrace.training.traffic import Calls, stage_calls
+from commtrace.training.frameworks import framework_of
+from commtrace.training.mesh import mesh_of
+from commtrace.training.ops import Collective
+from commtrace.training.program import program_of
+from commtrace.training.totals import stage_calls
 
-# Every remark from here begins with one of these, so that a second pass can take back those of the first.
 _NOT_DERIVED = "No collectives were derived"
-_DEFAULTS = "The derived collectives assume"
-_STAGES = "Each pipeline stage has its own dp rows"
-_OTHER_MODEL = "The log's parameter count"
-# Norms, biases and learned positions, which the shape leaves out, reach a few hundredths only in toy models.
-_PARAMS_TOLERANCE = 0.05
-# The deepest published pipelines have 140 chunks.
-_MAX_CHUNKS = 2048
-# Losses, norms and shapes: a group on which only such calls were recorded has its real traffic elsewhere.
-_SCALAR_BYTES = 1024
-# Frameworks that reduce gradients through Megatron's own buffers.
-_MEGATRON = ("megatron-lm", "megatron-core", "nemo", "megatron-bridge")
 # The defaults on which the size or the number of derived calls depends.
 _DECISIVE = ("micro_batch", "precision", "recompute", "zero", "sequence_parallel")
 
 
 def derive(trace: Trace) -> Trace:
     """`trace` with what follows from its facts, in place of whatever was derived from them before."""
-    formats = {format for file in trace.inputs for format in file.formats}
     trace = _without_derived(trace)
-    described = description.FORMAT.name in formats and deepspeed.FORMAT.name not in formats
-    if not (megatron.FORMAT.name in formats or (described and _recorded(trace).is_empty())):
-        return trace if trace.facts.params else dataclasses.replace(trace, facts=_with_params(trace.facts))
-    trace = trace.replace(facts=_with_params(trace.facts))
-    # A description may leave out a size of 1. A log without its first lines leaves out any size.
-    if not described and trace.facts.lacks("tp", "pp"):
-        return _asking_for(trace, trace.facts.lacks("tp", "pp"))
     try:
+        trace = dataclasses.replace(trace, facts=derived_params.with_params(_with_batch(trace.facts)))
+        if not _leaves_calls_unrecorded(trace):
+            return trace
+        if sizes := _unknown_sizes(trace.facts):
+            return _asking_for(trace, sizes)
         trace = trace.replace(facts=_with_sizes(trace.facts))
         return _with_collectives(trace)
     except InputError as error:
-        if formats == {description.FORMAT.name}:
+        if Origin.MEASURED not in trace.facts.origins.values() and trace.events.is_empty() and trace.steps.is_empty():
             raise InputError(f"{trace.inputs[-1].path}: {error}") from error
-        return trace.replace(facts=_without_derived_dp(trace.facts)).warn(f"{_NOT_DERIVED}: {error}.")
+        refusal = Note(f"{_NOT_DERIVED}: {error}.", code=Code.DERIVED)
+        return trace.replace(facts=_without_derived_dp(trace.facts)).warn(refusal)
+
+
+def _hinting(trace: Trace, *hints: str) -> Trace:
+    return trace.warn(*(Note(hint, Level.HINT, Code.DERIVED) for hint in hints))
+
+
+def _is_megatron(facts: Facts) -> bool:
+    return "megatron" in framework_of(facts).engines
+
+
+def _unknown_sizes(facts: Facts) -> list[str]:
+    """A description may leave out a size of 1. A Megatron log without its first lines leaves out any size."""
+    is_described = Origin.ASSUMED in (facts.origins.get("framework"), facts.origins.get("gpus"))
+    return facts.lacks("tp", "pp") if _is_megatron(facts) and not is_described else []
+
+
+def _leaves_calls_unrecorded(trace: Trace) -> bool:
+    """Megatron's layers call PyTorch directly, so no logger of a framework sees those. A profiler sees everything."""
+    facts = trace.facts
+    if not (facts.framework or facts.hidden or facts.params or facts.seq or facts.global_batch):
+        return False
+    if (trace.events["kind"] == Kind.COMPUTE).any():
+        return False
+    return _is_megatron(facts) or _recorded(trace).is_empty()
 
 
 def _without_derived(trace: Trace) -> Trace:
-    def kept(remarks: Iterable[str]) -> tuple[str, ...]:
-        return tuple(
-            remark for remark in remarks if not remark.startswith((_NOT_DERIVED, _DEFAULTS, _STAGES, _OTHER_MODEL))
-        )
-
-    trace = dataclasses.replace(trace, warnings=kept(trace.warnings), hints=kept(trace.hints))
+    trace = dataclasses.replace(trace.retract(Code.DERIVED), facts=derived_params.without_derived_params(trace.facts))
     is_derived = trace.events["calls_per_step"].is_not_null()
     if not is_derived.any():
         return trace
@@ -74,12 +81,13 @@ def _without_derived(trace: Trace) -> Trace:
     roles = trace.groups.join(trace.events.filter(is_derived), on="group", how="semi")["name"]
     ours = (pl.col("origin") == Origin.DERIVED) & pl.col("name").is_in(roles.implode()).fill_null(False)
     in_use = pl.col("group").is_in(events["group"].drop_nulls().implode())
-    return trace.replace(events=events, groups=trace.groups.filter(~ours | in_use))
+    facts = trace.facts.forget("params") if trace.facts.origins.get("params") == Origin.DERIVED else trace.facts
+    return trace.replace(facts=facts, events=events, groups=trace.groups.filter(~ours | in_use))
 
 
 def _recorded(trace: Trace) -> pl.DataFrame:
     """The kinds of training event that the input itself holds."""
-    large = (pl.col("size_bytes") > _SCALAR_BYTES).fill_null(True)
+    large = (pl.col("size_bytes") > BOOKKEEPING_BYTES).fill_null(True)
     return (
         trace.events.lazy()
         .filter(pl.col("phase") == Phase.TRAINING, pl.col("timing") != Timing.BENCHMARK, large)
@@ -92,12 +100,17 @@ def _recorded(trace: Trace) -> pl.DataFrame:
     )
 
 
-def _with_params(facts: Facts) -> Facts:
-    if not shape_known(facts) or facts.origins.get("params", Origin.DERIVED) != Origin.DERIVED:
+def _with_batch(facts: Facts) -> Facts:
+    """DeepSpeed's config may give the micro-batches of a step in place of its batch."""
+    dp = facts.dp or (facts.gpus or 0) // ((facts.tp or 1) * (facts.cp or 1) * (facts.pp or 1))
+    if not (facts.accumulation_steps and dp):
         return facts
-    known = with_defaults(facts).known()
-    model = Model(**{name: known[name] for name in Model.__struct_fields__ if name in known})
-    return facts.forget("params").overlay(facts_from_log(Origin.DERIVED, params=model.params))
+    batches = facts.accumulation_steps * dp
+    if facts.global_batch:
+        return facts.fill(
+            Origin.DERIVED, micro_batch=None if facts.global_batch % batches else facts.global_batch // batches
+        )
+    return facts.learn(Origin.DERIVED, global_batch=facts.micro_batch and facts.micro_batch * batches)
 
 
 def _without_derived_dp(facts: Facts) -> Facts:
@@ -110,7 +123,7 @@ def _with_sizes(facts: Facts) -> Facts:
         facts = facts.forget("gpus")
     if not (facts.gpus or facts.dp):
         return facts
-    layout = layout_of(_without_derived_dp(facts) if facts.gpus else facts)
+    layout = mesh_of(_without_derived_dp(facts) if facts.gpus else facts)
     if layout.gpus > MAX_RANKS:
         raise InputError(f"{layout.gpus:,} GPUs is more than the limit of {MAX_RANKS:,}; check gpus and dp")
     facts = facts if facts.dp == layout.dp else facts.learn(Origin.DERIVED, dp=layout.dp)
@@ -119,31 +132,32 @@ def _with_sizes(facts: Facts) -> Facts:
 
 def _asking_for(trace: Trace, sizes: Iterable[str] = ()) -> Trace:
     missing = dict.fromkeys([*trace.facts.lacks("layers", "hidden"), *missing_for_job(trace.facts), *sizes])
-    return trace.replace(hints=[*trace.hints, f"{_NOT_DERIVED}: give {', '.join(missing)} with --assume."])
+    return _hinting(trace, f"{_NOT_DERIVED}: give {', '.join(missing)} with --assume.")
 
 
 def _with_collectives(trace: Trace) -> Trace:
-    facts, recorded = trace.facts, _recorded(trace)
-    if (recorded["kind"] == Kind.COMPUTE).any():  # A profiler saw everything, and its events are what to replay.
-        return trace
-    if (facts.pp or 1) * (facts.vpp or 1) > _MAX_CHUNKS:
-        raise InputError(f"pp x vpp is more than the limit of {_MAX_CHUNKS:,} chunks; check both")
+    logged = derived_params.logged_params(trace)
+    if trace.facts.architecture == "other":
+        trace = trace.replace(
+            facts=trace.facts.fill(Origin.DERIVED, params=derived_params.logged_total(trace.facts, logged))
+        )
+        return _hinting(trace, f"{_NOT_DERIVED}: commtrace cannot describe this model's layers.")
+    facts = trace.facts
     job = None if missing_for_job(facts) else job_of(facts)
     if job is None or not shape_known(facts):
         return _asking_for(trace)
-    logged = _logged_params(trace, job)
+    program = program_of(job)
+    trace = derived_params.held_to_the_log(trace, program, logged)
     rows = [
-        Row(stage, calls)
-        for stage in range(job.layout.pp)
-        for calls in stage_calls(job, stage, _params(job, stage, logged.get(stage)), facts.framework in _MEGATRON)
+        Row(stage, derived_params.resized(calls, program, stage, logged.get(stage)))
+        for stage in range(job.mesh.pp)
+        for calls in stage_calls(program, stage)
     ]
-    if not (rows := _unrecorded(rows, recorded)):
+    if not (rows := _unrecorded(rows, _recorded(trace))):
         return trace
-    trace = with_rows(trace, job, rows).warn(*_params_doubt(job, logged))
-    trace = trace.replace(hints=[*trace.hints, *_unequal_stages(rows)])
-    filled = with_defaults(facts)
+    trace, filled = _hinting(with_rows(trace, job, rows), *_unequal_stages(rows)), with_defaults(facts)
     if defaults := describe({name: getattr(filled, name) for name in facts.lacks(*_DECISIVE)}):
-        return trace.replace(hints=[*trace.hints, f"{_DEFAULTS} {defaults}; correct any with --assume."])
+        return _hinting(trace, f"The derived collectives assume {defaults}; correct any with --assume.")
     return trace
 
 
@@ -157,7 +171,8 @@ def _unequal_stages(rows: list[Row]) -> list[str]:
     for stage, sizes in reductions.items():
         stages[" and ".join(map(format_bytes, sorted(sizes)))].append(stage)
     parts = [f"{sizes} on {_listed(alike)}" for sizes, alike in stages.items()]
-    return [f"{_STAGES}, so do not add them up: gradients go in {'; '.join(parts)}."] if len(parts) > 1 else []
+    hint = f"Each pipeline stage has its own dp rows, so do not add them up: gradients go in {'; '.join(parts)}."
+    return [hint] if len(parts) > 1 else []
 
 
 def _listed(stages: list[int]) -> str:
@@ -176,35 +191,7 @@ def _unrecorded(rows: list[Row], recorded: pl.DataFrame) -> list[Row]:
     return [row for row in rows if row.calls not in taken and row.calls.role not in whole]
 
 
-def _logged_params(trace: Trace, job: Job) -> dict[int, int]:
-    """By stage. ZeRO-3 counts only its shard, and a count does not hold for a layout that the user put in its place."""
-    shaping = ("layers", "hidden", "tp", "pp", "vpp", "ep", "etp", "experts")
-    if job.zero == 3 or any(trace.facts.origins.get(name) == Origin.ASSUMED for name in shaping):
-        return {}
-    return dict(trace.ranks.select("stage", "params").drop_nulls().filter(pl.col("stage") < job.layout.pp).rows())
-
-
-def _params(job: Job, stage: int, logged: int | None) -> Params:
-    """What the shape leaves out is dense. A wider gap could lie anywhere."""
-    modelled = job.stage_params(stage)
-    if not (logged and modelled.total):
-        return modelled
-    scale = logged / modelled.total
-    expert = modelled.expert * (1 if abs(scale - 1) <= _PARAMS_TOLERANCE and logged > modelled.expert else scale)
-    return Params(logged - expert, expert)
-
-
-def _params_doubt(job: Job, logged: dict[int, int]) -> list[str]:
-    stated, modelled = sum(logged.values()), sum(job.stage_params(stage).total for stage in logged)
-    if abs(stated - modelled) <= _PARAMS_TOLERANCE * stated:
-        return []
-    return [
-        f"{_OTHER_MODEL} per GPU is {format_count(stated / len(logged))}, where a plain decoder of this shape has "
-        f"{format_count(modelled / len(logged))}. Gradient sizes follow the log; a replay follows the shape."
-    ]
-
-
-def _is_recorded(calls: Calls, recorded: pl.DataFrame) -> bool:
+def _is_recorded(calls: Collective, recorded: pl.DataFrame) -> bool:
     """A group whose role is unknown may be this one, if it has the size."""
     alike = {Op.ALL_REDUCE, Op.REDUCE, Op.REDUCE_SCATTER, Op.ALL_GATHER} if calls.role == Role.DP else {calls.op}
     if calls.op in POINT_TO_POINT:

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from commtrace.hardware.catalog import Catalog
-from commtrace.parsers.clues import JOB_FACTS, Standing
-from commtrace.parsers.complete import complete
+from commtrace.parsers.combine.complete import complete
+from commtrace.parsers.combine.merge import merge
 from commtrace.parsers.contract import FileFormat, ReadOptions
 from commtrace.parsers.formats import file_formats, log_formats
-from commtrace.parsers.jobs import Job, choose_job, sort_into_jobs
-from commtrace.parsers.logs import ScannedLog, build_logs
-from commtrace.parsers.merge import merge
-from commtrace.parsers.pieces import Piece, Pieces, read_pieces
-from commtrace.parsers.sources import Source, sources_of, why_unusable
+from commtrace.parsers.io.logs import ScannedLog, build_logs
+from commtrace.parsers.io.sources import Source, sources_of, why_unusable
+from commtrace.parsers.jobs.clues import JOB_FACTS, Standing
+from commtrace.parsers.jobs.pieces import Piece, Pieces, read_pieces
+from commtrace.parsers.jobs.sorting import Job, choose_job, sort_into_jobs
 from commtrace.runtime.errors import InputError, UsageError
 from commtrace.trace.facts import Origin, describe
 from commtrace.trace.model import Trace

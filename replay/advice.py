@@ -1,10 +1,7 @@
 """Settings that would shorten the step without new hardware or a new layout. Each saving is replayed, not estimated."""
 
 import contextlib
-import tomllib
 from collections.abc import Iterator
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -14,12 +11,14 @@ from commtrace.replay.schedulers import engine_for
 from commtrace.runtime.errors import CommtraceError
 from commtrace.runtime.units import format_bytes
 from commtrace.trace.facts import Facts, Origin
-from commtrace.training.job import job_of
+from commtrace.training.build import job_of
+from commtrace.training.frameworks import Framework, framework_named
 
 # Less than this is within the noise between two runs of one job.
 _WORTHWHILE = 0.01
 _BUCKET_FACTORS = (1 / 16, 1 / 4, 4, 16)
 _CHUNK_BYTES = tuple(mib * 2**20 for mib in (1024, 256, 64, 16, 4))
+_USUAL_FRAMEWORKS = ("megatron-core", "deepspeed")
 _MOST_CHUNKS = 1_000_000
 _OVERLAPS = {
     "overlap_dp": "Overlap gradient reductions with the backward pass",
@@ -90,25 +89,19 @@ class _Adviser:
         return None
 
 
-@cache
-def _known_settings() -> dict[str, dict[str, Any]]:
-    return tomllib.loads((Path(__file__).with_name("data") / "settings.toml").read_text(encoding="utf-8"))
-
-
 def _settings(facts: Facts, fact: str, **values: object) -> dict[str, str]:
     """Empty if the run's framework cannot do it."""
-    known = _known_settings()
-    own = [
-        name for name, entry in known.items() if any(part in (facts.framework or "") for part in entry["frameworks"])
-    ]
-    names = own if facts.framework else ["Megatron", "DeepSpeed"]
+    frameworks = map(framework_named, [facts.framework] if facts.framework else _USUAL_FRAMEWORKS)
     return {
-        name: known[name][fact].format(**values) for name in names if fact in known[name] and _allows(name, fact, facts)
+        framework.title: framework.settings[fact].format(**values)
+        for framework in frameworks
+        if fact in framework.settings and _allows(framework, fact, facts)
     }
 
 
-def _allows(framework: str, fact: str, facts: Facts) -> bool:
-    if framework == "DeepSpeed":
+def _allows(framework: Framework, fact: str, facts: Facts) -> bool:
+    """DeepSpeed overlaps reductions only under ZeRO and outside its pipeline engine, and gathers only at stage 3."""
+    if "deepspeed" in framework.engines:
         return facts.zero == 3 if fact == "overlap_gather" else facts.zero != 0 and (facts.pp or 1) == 1
     return fact != "overlap_tp" or bool(facts.sequence_parallel)
 
@@ -116,16 +109,16 @@ def _allows(framework: str, fact: str, facts: Facts) -> bool:
 def _bucket_settings(replay: Replay, size_bytes: int) -> dict[str, str]:
     facts = replay.setup.facts
     wide = facts.fp32_gradients or facts.precision == "fp32"
-    element_bytes = job_of(facts).gradient_bytes if replay.builder.name == "facts" else 4 if wide else 2
+    element_bytes = job_of(facts).sharding.gradient_bytes if replay.builder.name == "facts" else 4 if wide else 2
     return _settings(facts, "bucket_bytes", elements=size_bytes // element_bytes, mib=f"{size_bytes / 2**20:.4g}")
 
 
 def _buckets(replay: Replay) -> Iterator[_Candidate]:
-    if replay.builder.name != "facts" or not (job := job_of(replay.setup.facts)).overlap_dp:
+    if replay.builder.name != "facts" or not (sharding := job_of(replay.setup.facts).sharding).overlap_dp:
         return
-    for size_bytes in (max(1, round(job.bucket_bytes * factor)) for factor in _BUCKET_FACTORS):
+    for size_bytes in (max(1, round(sharding.bucket_bytes * factor)) for factor in _BUCKET_FACTORS):
         if settings := _bucket_settings(replay, size_bytes):
-            change = f"Use gradient buckets of {format_bytes(size_bytes)}, not {format_bytes(job.bucket_bytes)}"
+            change = f"Use gradient buckets of {format_bytes(size_bytes)}, not {format_bytes(sharding.bucket_bytes)}"
             yield change, settings, {"bucket_bytes": size_bytes}
 
 

@@ -4,7 +4,7 @@ import msgspec
 
 from commtrace.hardware.catalog import Gpu
 from commtrace.training.job import Job
-from commtrace.training.memory import USABLE_SHARE, peak_memory, stage_memory
+from commtrace.training.memory import USABLE_SHARE, peak_memory, stage_memories
 
 
 class MemoryFit(msgspec.Struct, frozen=True):
@@ -23,7 +23,7 @@ class MemoryFit(msgspec.Struct, frozen=True):
 def memory_fit(job: Job, gpu: Gpu | None, stage_gpus: tuple[Gpu, ...] = ()) -> MemoryFit:
     memory = peak_memory(job)
     if stage_gpus:
-        stages = [(stage_memory(job, stage), gpu) for stage, gpu in enumerate(stage_gpus)]
+        stages = zip(stage_memories(job), stage_gpus, strict=True)
         memory, gpu = max(stages, key=lambda pair: pair[0].total_bytes / pair[1].memory_bytes)
     usable_bytes = gpu.memory_bytes * USABLE_SHARE if gpu else None
     return MemoryFit(memory.total_bytes, usable_bytes, memory.state_bytes, memory.activation_bytes)

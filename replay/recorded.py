@@ -2,13 +2,12 @@
 
 from commtrace.hardware.catalog import Catalog
 from commtrace.hardware.cluster_file import ClusterFile
-from commtrace.replay.forecast import Setup
+from commtrace.replay.builders.contract import Setup
 from commtrace.replay.network_rate import evident_node_gbps
 from commtrace.replay.what_if import in_catalog_names
-from commtrace.runtime.errors import unknown_name
 from commtrace.trace.facts import Facts, Origin, describe
 from commtrace.trace.model import Trace
-from commtrace.training.defaults import frameworks, with_release_settled
+from commtrace.training.frameworks import with_release_settled
 
 
 def cluster_facts(cluster: ClusterFile, catalog: Catalog) -> Facts:
@@ -21,8 +20,6 @@ def recorded_setup(
 ) -> tuple[Setup, list[str]]:
     """The setup, and warnings about how it was completed. A cluster file applies unless it contradicts the Trace."""
     facts, warnings = with_release_settled(trace.facts).fill(Origin.MEASURED, step_s=step_s), []
-    if facts.framework and facts.framework not in frameworks():
-        warnings.append(f"General defaults apply to the {unknown_name('framework', facts.framework, frameworks())}.")
     described, calibration = cluster_facts(cluster, catalog), None
     if all(getattr(facts, name) in (None, value) for name, value in described.known().items()):
         supplied = {

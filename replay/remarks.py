@@ -3,10 +3,11 @@
 from collections.abc import Collection
 
 from commtrace.hardware.catalog import Catalog
+from commtrace.replay.builders.contract import Forecast, Setup
 from commtrace.replay.collectives.caveats import link_caveats
-from commtrace.replay.forecast import Forecast, Setup
 from commtrace.runtime.units import format_bytes, format_seconds, format_usd
 from commtrace.trace.facts import HARDWARE_FACTS, Origin, describe
+from commtrace.training.precision import precisions
 
 _NODE = ("gpus_per_node", "scale_up")
 _NETWORK = ("fabric", "node_gbps")
@@ -52,8 +53,10 @@ def warnings_of(target: Setup, forecast: Forecast, changed: Collection[str]) -> 
     lines, gpu = _memory_warnings(forecast, changed), target.cluster.gpu
     if not set(changed).isdisjoint(HARDWARE_FACTS):
         lines += link_caveats(target.cluster, target.world)
-    if gpu and target.facts.precision == "fp8" and not gpu.fp8_tflops:
-        lines.append(f"{gpu.name} has no fp8, so this is the time in 16 bits.")
+    precision = precisions()[target.facts.precision or "bf16"]
+    if gpu and (units := gpu.best_of(precision.units)) != precision.units[0]:
+        instead = "16 bits" if units == "bf16" else units
+        lines.append(f"{gpu.name} has no {precision.units[0]}, so this is the time in {instead}.")
     if gpu and target.cluster.gpus_per_node > max(2 * gpu.gpus_per_node, gpu.scale_up_domain or 0):
         lines.append(
             f"No {gpu.name} node joins {target.cluster.gpus_per_node} GPUs; the figures take it that one does."

@@ -1,5 +1,6 @@
 """A recorded run, ready to answer what-ifs."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -11,17 +12,19 @@ from commtrace.hardware.catalog import Catalog
 from commtrace.hardware.cluster_file import ClusterFile
 from commtrace.replay import engine
 from commtrace.replay.breakdown import Breakdown, breakdown_of
-from commtrace.replay.constants import Constants, fitted_constants
-from commtrace.replay.forecast import Builder, Forecast, Setup, missing_facts_error
-from commtrace.replay.from_events import events_builder, what_ifs_from_events
-from commtrace.replay.from_facts import FactsBuilder
-from commtrace.replay.from_facts.stand_ins import facts_needed
+from commtrace.replay.builders.contract import Builder, Forecast, Setup, missing_facts_error
+from commtrace.replay.builders.events import events_builder, what_ifs_from_events
+from commtrace.replay.builders.program.builder import ProgramBuilder
+from commtrace.replay.builders.program.stand_ins import facts_needed
+from commtrace.replay.compute.constants import Constants, fitted_constants
+from commtrace.replay.compute.roofline import peak_flops_per_s
 from commtrace.replay.prediction import Prediction
-from commtrace.replay.ranges import errors_of, half_width, poor_fit
 from commtrace.replay.recorded import cluster_facts, recorded_setup
 from commtrace.replay.remarks import assumptions_of, warnings_of
+from commtrace.replay.uncertainty import errors_of, half_width, poor_fit
 from commtrace.replay.what_if import as_understood, changed_facts, changes_batch_per_gpu, in_catalog_names, target_facts
 from commtrace.replay.workload import Timeline, Workload
+from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import SECONDS_PER_HOUR
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
@@ -65,6 +68,7 @@ class Replayer:
         self.recorded, self._warnings = recorded_setup(trace, self._stats.median_s, self._cluster, catalog)
         self._as_understood = as_understood(self.recorded.facts)
         self._baselines: dict[str, Replay] = {}
+        self._event_ratios: dict[frozenset[tuple[str, object]], float] = {}
 
     @cached_property
     def event_what_ifs(self) -> frozenset[str] | None:
@@ -77,7 +81,7 @@ class Replayer:
 
     @cached_property
     def _from_facts(self) -> Builder:
-        return FactsBuilder(self.recorded, self.catalog, self._constants)
+        return ProgramBuilder(self.recorded, self.catalog, self._constants)
 
     def _builder(self, changed: Collection[str], target: Facts) -> Builder:
         facts, asked = self.recorded.facts, set(changed) - {"global_batch"}
@@ -106,7 +110,39 @@ class Replayer:
         if stage_gpus:
             setup = dataclasses.replace(setup, stage_gpus=tuple(map(self.catalog.gpu, stage_gpus)))
         forecast = builder.forecast(setup)
+        if self.event_what_ifs is not None and builder.name == "facts":
+            kept = frozenset((name, value) for name, value in what_if.known().items() if name in self.event_what_ifs)
+            forecast = self._carried_over(forecast, setup, kept)
         return Replay(setup, changed, builder, forecast, run(forecast.workload))
+
+    def _carried_over(self, forecast: Forecast, target: Setup, kept: frozenset[tuple[str, object]]) -> Forecast:
+        """The events answer the `kept` part of a what-if, and two replays of the facts what the rest changes.
+
+        Otherwise the least change that the events cannot answer would also bring the two builders' whole difference.
+        """
+        if kept not in self._event_ratios:
+            without_size = frozenset(item for item in kept if item[0] not in ("gpus", "global_batch"))
+            self._event_ratios[kept] = self._event_ratio(kept) or self._event_ratio(without_size) or 1.0
+        ratio, gpu, gpus = self._event_ratios[kept], target.cluster.gpu, target.facts.gpus
+        if ratio < 1 and gpu and gpus and forecast.flops_per_step:  # Nothing beats the GPU's peak.
+            at_peak_s = forecast.flops_per_step / gpus / peak_flops_per_s(gpu, target.facts.precision or "bf16")
+            ratio = max(ratio, min(1.0, at_peak_s / engine.run(forecast.workload).step_s))
+        return dataclasses.replace(forecast, workload=forecast.workload.slowed(ratio))
+
+    def _event_ratio(self, kept: frozenset[tuple[str, object]]) -> float | None:
+        """A step by the events over the same by the facts. None where one of them cannot answer."""
+        what_if, steps_s = Facts().learn(Origin.ASSUMED, **dict(kept)), []
+        with contextlib.suppress(InputError):
+            for builder in (self._from_events, self._from_facts):
+                facts = target_facts(builder.recorded.facts, what_if, self.catalog)
+                if "global_batch" not in (self.event_what_ifs or ()) and changes_batch_per_gpu(
+                    builder.recorded.facts, facts
+                ):
+                    return None
+                setup = Setup.of(facts, self.catalog, self._cluster.calibration_for(facts, self.catalog))
+                steps_s.append(engine.run(builder.forecast(setup).workload).step_s)
+            return steps_s[0] / steps_s[1]
+        return None
 
     def baseline(self, builder: Builder) -> Replay:
         if builder.name not in self._baselines:
@@ -143,6 +179,8 @@ class Replayer:
         errors = errors_of(
             self.recorded, setup, replay.changed, replay.comm_share - baseline.comm_share, self._constants
         )
+        if replay.changed or recorded.step_s is None:
+            errors |= {note.code.value: note.error for note in self.trace.notes if note.code and note.error}
         if replay.changed:
             errors |= poor_fit(replay.builder.unfitted_step_s, baseline.timeline.step_s, recorded.step_s)
         factor, stall_s = math.exp(half_width(errors)), self._stats.stall_s
@@ -185,4 +223,4 @@ def _mfu(replay: Replay, step_s: float | None) -> float | None:
     facts, gpu, flops = replay.setup.facts, replay.setup.cluster.gpu, replay.forecast.flops_per_step
     if replay.setup.stage_gpus or not (flops and gpu and facts.gpus and step_s):
         return None
-    return flops / step_s / facts.gpus / gpu.peak_flops_per_s(facts.precision or "bf16")
+    return flops / step_s / facts.gpus / peak_flops_per_s(gpu, facts.precision or "bf16")

@@ -1,20 +1,23 @@
 """From the recorded facts and a what-if to the facts of the run as it would be."""
 
 from commtrace.hardware.catalog import Catalog
-from commtrace.runtime.errors import InputError, UsageError, unknown_name
-from commtrace.trace.facts import Facts, Origin, flag_of
+from commtrace.hardware.cluster import cluster_of
+from commtrace.runtime.errors import InputError, UsageError
+from commtrace.trace.facts import HARDWARE_FACTS, MODEL_FACTS, Facts, Origin, flag_of
 from commtrace.trace.vocabulary import terms
-from commtrace.training.defaults import default_settings, frameworks
+from commtrace.training.defaults import default_settings
+from commtrace.training.names import with_names_resolved, without_model
+from commtrace.training.schedules import schedules
 
-MODEL_FACTS = ("layers", "hidden", "heads", "kv_heads", "head_dim", "ffn", "gated_mlp", "vocab", "experts", "top_k")
-_NODE_FACTS = ("gpus_per_node", "scale_up", "fabric", "node_gbps", "backend", "nodes_per_rack", "oversubscription")
-_MEASUREMENTS = ("step_s", "steps", "peak_memory_bytes")
-# Facts whose absence means one plain thing, so that asking for it changes nothing.
-_NEUTRAL = dict.fromkeys(("tp", "pp", "vpp", "cp", "ep", "hpz", "experts", "oversubscription"), 1) | {
-    "offload": "none",
-    "pipeline_schedule": "1f1b",
-    "comms_logger": False,
-    "rank_order": "tp-cp-ep-dp-pp",
+_NODE_FACTS = tuple(name for name in HARDWARE_FACTS if name not in ("gpu", "gpus"))
+_MEASUREMENTS = ("step_s", "steps", "peak_memory_bytes", "accumulation_steps")
+# What the recorded run says of each of these holds only while the facts beside it stay.
+_DEPENDENT = {
+    "chunk_layers": ("pp", "vpp", "layers", "pipeline_schedule"),
+    "buckets": ("bucket_bytes",),
+    "moment_bytes": ("optimizer",),
+    "layer_pattern": ("layers",),
+    **dict.fromkeys(("hpz", "quantized_gradients", "kept_gathered"), ("zero",)),
 }
 
 
@@ -27,29 +30,47 @@ def target_facts(recorded: Facts, what_if: Facts, catalog: Catalog) -> Facts:
     """A new GPU brings its usual node and network, and a new GPU count keeps the batch per data-parallel rank."""
     if fixed := [name for name in what_if.known() if not terms()[name].what_if]:
         raise UsageError(f"{fixed[0]} describes the recorded run, so it cannot be a what-if; give it with --assume")
-    if what_if.framework not in (None, recorded.framework, *frameworks()):
-        raise UsageError(unknown_name("framework", what_if.framework or "", frameworks()))
-    what_if = in_catalog_names(what_if, catalog)
+    what_if = with_names_resolved(in_catalog_names(what_if, catalog))
     if what_if.recompute_layers:
         what_if = what_if.fill(Origin.DERIVED, recompute="full")
-    if (what_if.hpz or 1) > 1 and (recorded.zero if what_if.zero is None else what_if.zero) != 3:
-        raise InputError("hpz is a part of ZeRO-3; add --zero 3")
-    facts = recorded.forget(*_MEASUREMENTS, "dp")
-    if what_if.gpu and what_if.gpu != recorded.gpu:
+    if what_if.recompute_modules:
+        what_if = what_if.fill(Origin.DERIVED, recompute="selective")
+    changed = {name for name, value in what_if.known().items() if value != getattr(recorded, name)}
+    stale = (
+        name for name, held_by in _DEPENDENT.items() if name in recorded.origins and not changed.isdisjoint(held_by)
+    )
+    facts = recorded.forget(*_MEASUREMENTS, "dp", *stale)
+    if "model" in changed:
+        facts = without_model(facts)
+    if "gpu" in changed:
         facts = facts.forget(*_NODE_FACTS)
+    if facts.node_gbps and what_if.gpus_per_node and (growth := what_if.gpus_per_node / _node_gpus(facts, catalog)) > 1:
+        facts = facts.learn(Origin.DERIVED, node_gbps=facts.node_gbps * growth)  # Each GPU brings its NICs.
+    if "zero" in changed and facts.offload == "all":
+        facts = facts.learn(Origin.DERIVED, offload="optimizer")
+    if "pipeline_schedule" in changed and any(_fixes_chunks(each) for each in (recorded, what_if)):
+        facts = facts.forget("vpp")
     if what_if.tp and recorded.etp == recorded.tp:
         facts = facts.forget("etp")
     if what_if.experts and (recorded.top_k or 1) > what_if.experts:
         facts = facts.forget("top_k")
     if what_if.dp and not what_if.gpus:
         facts = facts.forget("gpus")
-    if any(getattr(what_if, name) not in (None, getattr(recorded, name)) for name in MODEL_FACTS):
-        facts = facts.forget("params")
+    if not changed.isdisjoint(MODEL_FACTS):
+        facts = facts.forget("params", "active_params", "model")
     facts = facts.overlay(what_if)
     facts = facts.fill(Origin.DERIVED, gpus=facts.dp and facts.dp * _model_parallel(facts))
     if recorded.gpus and facts.gpus and facts.gpus != recorded.gpus and not what_if.global_batch:
         facts = _with_same_batch_per_rank(recorded, facts)
     return facts
+
+
+def _node_gpus(facts: Facts, catalog: Catalog) -> int:
+    return cluster_of(facts, catalog).gpus_per_node
+
+
+def _fixes_chunks(facts: Facts) -> bool:
+    return schedules()[facts.pipeline_schedule or "1f1b"].vpp is not None
 
 
 def _model_parallel(facts: Facts) -> int:
@@ -71,7 +92,8 @@ def _with_same_batch_per_rank(recorded: Facts, target: Facts) -> Facts:
 
 def as_understood(recorded: Facts) -> Facts:
     """With the defaults that a replay takes for granted, so that asking for one of them is no change."""
-    return recorded.fill(Origin.ASSUMED, **_NEUTRAL | default_settings(recorded))
+    unsaid = {term.name: term.unsaid for term in terms().values()}
+    return recorded.fill(Origin.ASSUMED, **unsaid | default_settings(recorded))
 
 
 def changed_facts(understood: Facts, target: Facts) -> list[str]:

@@ -97,6 +97,16 @@ class Workload:
     stands_for: Mapping[int, Sequence[int]] = dataclasses.field(default_factory=dict)  # Folded ranks, by their proxy.
     steps: float = 1  # Training steps that it covers.
 
+    def slowed(self, factor: float) -> "Workload":
+        """The same, with every time `factor` times as long."""
+        transfers = self.transfers
+        transfers = dataclasses.replace(
+            transfers, latency_s=transfers.latency_s * factor, wire_s=transfers.wire_s * factor
+        )
+        return dataclasses.replace(
+            self, duration_s=self.duration_s * factor, delay_s=self.delay_s * factor, transfers=transfers
+        )
+
     def without_communication(self) -> "Workload":
         """The same work with instant transfers. Ranks still wait for each other."""
         instant = np.zeros_like(self.transfers.wire_s)

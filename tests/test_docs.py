@@ -52,9 +52,9 @@ def test_the_documented_run_description_and_catalog_open(cli, write):
 
 
 def test_every_command_and_fact_is_documented():
-    readme, inputs = (ROOT / "README.md").read_text(), (ROOT / "docs" / "inputs.md").read_text()
+    readme, inputs = (ROOT / "README.md").read_text(), "".join(page.read_text() for page in PAGES)
     assert [name for name in main.list_commands(None) if f"`{name}" not in readme] == []
-    assert [name for name in FACT_NAMES if f"`{name}`" not in inputs] == []
+    assert [name for name in FACT_NAMES if not re.search(f"`{name}[`=]", inputs)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -13,8 +13,8 @@ import msgspec
 
 from commtrace import api
 from commtrace.cli import main
-from commtrace.planning.candidate import SCHEDULER
 from commtrace.planning.question import Question
+from commtrace.planning.space.candidate import SCHEDULER
 from commtrace.trace.facts import FACT_NAMES
 from commtrace.trace.model import Trace
 

@@ -1,6 +1,5 @@
 """What users stored opens in every later release. The files in stored/ are never edited; a new version adds one."""
 
-import re
 from pathlib import Path
 
 import pytest
@@ -17,6 +16,12 @@ def test_a_saved_trace_of_version_1():
     rows = {"events": 600, "groups": 3, "steps": 12, "ranks": 4, "dependencies": 164, "timers": 0}
     assert {name: table.height for name, table in parsed.trace.tables().items()} == rows
     assert api.replay(parsed.trace).baseline_step_s == pytest.approx(0.33, rel=0.01)
+
+
+def test_a_saved_trace_of_version_2():
+    trace = api.load(STORED / "trace_v2")
+    assert (trace.facts.params, trace.facts.unmodelled, trace.events.height) == (8_030_261_248, "next_year", 4)
+    assert [note.code for note in trace.notes] == ["settings that are not modelled", "derived collectives"]
 
 
 def test_a_run_description_of_version_1():
@@ -41,11 +46,11 @@ def test_a_plan_file_of_version_1(cli):
     assert {plan["settings"]["gpus"] for plan in plans} == {16, 32}
 
 
-def test_a_plan_history_of_version_1_resumes_though_the_models_have_changed(write):
+def test_a_plan_history_of_version_1_resumes_and_is_timed_again(write):
     stored = (STORED / "plan_history_v1.csv").read_text()
-    history = write(re.sub(r"models \w+", "models older", stored), "history.csv")
-    answer = api.plan(RUN, file=STORED / "plan_v1.toml", history=history)
+    answer = api.plan(RUN, file=STORED / "plan_v1.toml", history=write(stored, "history.csv"))
     assert answer.effort.resumed == len(stored.splitlines()) - 2
+    assert answer.best == api.plan(RUN, file=STORED / "plan_v1.toml").best
     assert any("begun by another release" in warning for warning in answer.warnings)
 
 

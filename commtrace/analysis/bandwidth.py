@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from commtrace.analysis.diagnosis import Bandwidth, BandwidthRow, Curve, Health, Reference
+from commtrace.analysis.results import Bandwidth, BandwidthRow, Curve, Health, Reference
 from commtrace.analysis.run import Run
 from commtrace.hardware.cluster import Link
 from commtrace.replay.collectives import Placement, collective_cost, fastest_s, placement_alone, placement_of

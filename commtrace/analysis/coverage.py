@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from commtrace.analysis.blame import outside_the_sample
-from commtrace.analysis.diagnosis import Health, Unanswered
 from commtrace.analysis.findings import Evidence
+from commtrace.analysis.results import Health, Unanswered
+from commtrace.analysis.stragglers.blame import outside_the_sample
 
 _PROFILE = "Record a few steps with the PyTorch profiler"
 

@@ -3,16 +3,16 @@
 import msgspec
 
 from commtrace.analysis.bandwidth import judge_bandwidth, timed_transfers
-from commtrace.analysis.blame import Straggling, straggling_of
 from commtrace.analysis.breakdown import Accounts, accounts_of
 from commtrace.analysis.breakdown.timers import timer_times
 from commtrace.analysis.coverage import further_hints, not_measurable
-from commtrace.analysis.diagnosis import Diagnosis, RankFigures
 from commtrace.analysis.findings import Evidence, findings_of
 from commtrace.analysis.findings.straggler import gpu_hours_per_day
 from commtrace.analysis.hang import stuck_groups
+from commtrace.analysis.results import Diagnosis, RankFigures
 from commtrace.analysis.run import Run
-from commtrace.analysis.stragglers import Arrivals, arrivals_of
+from commtrace.analysis.stragglers.blame import Straggling, straggling_of
+from commtrace.analysis.stragglers.suspects import Arrivals, arrivals_of
 from commtrace.analysis.verdict import verdict_of
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from commtrace.analysis.diagnosis import Mismatch, StuckGroup
+from commtrace.analysis.results import Mismatch, StuckGroup
 from commtrace.analysis.run import Run
 from commtrace.analysis.wording import call_text
 from commtrace.trace.operations import POINT_TO_POINT, Op

@@ -17,7 +17,7 @@ from commtrace.trace.model import Trace
 from commtrace.trace.operations import Role
 from commtrace.trace.schema import Kind, Phase, Timing
 from commtrace.trace.steps import steady_step_times, step_stats
-from commtrace.training.layout import Layout, layout_of
+from commtrace.training.mesh import Mesh, mesh_of
 
 if TYPE_CHECKING:
     from commtrace.replay.replayer import Replayer
@@ -86,10 +86,10 @@ class Run:
         return self.stats.count if self.steps is None else int(self.steps["steps"].sum())
 
     @cached_property
-    def layout(self) -> Layout | None:
+    def layout(self) -> Mesh | None:
         if self.facts.gpus and (self.facts.tp or self.facts.pp or self.facts.dp):
             with contextlib.suppress(InputError):
-                return layout_of(self.facts)
+                return mesh_of(self.facts)
         return None
 
     @cached_property

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from commtrace.analysis.blame import outside_the_sample
-from commtrace.analysis.diagnosis import BandwidthRow, Basis, Breakdown, Finding, Health
 from commtrace.analysis.findings import Evidence
+from commtrace.analysis.results import BandwidthRow, Basis, Breakdown, Finding, Health
+from commtrace.analysis.stragglers.blame import outside_the_sample
 from commtrace.analysis.wording import PART_NAMES, counted, listed, time_and_share
 from commtrace.runtime.units import format_bandwidth, format_percent, format_seconds
 

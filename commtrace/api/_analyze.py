@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from commtrace.analysis.diagnose import diagnose
-from commtrace.analysis.diagnosis import Diagnosis
+from commtrace.analysis.results import Diagnosis
 from commtrace.analysis.run import Run
 from commtrace.api._hardware import CatalogSource, Prices, hardware
 from commtrace.api._load import Assume, Inputs, Patterns, load

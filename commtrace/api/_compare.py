@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from commtrace.analysis.compare import compare_runs
-from commtrace.analysis.comparison import Comparison
+from commtrace.analysis.compare.results import Comparison
+from commtrace.analysis.compare.runs import compare_runs
+from commtrace.analysis.compare.step_range import within_steps
 from commtrace.analysis.run import Run
-from commtrace.analysis.step_range import within_steps
 from commtrace.api._hardware import CatalogSource, Prices, hardware
 from commtrace.api._load import Assume, Inputs, Patterns, assumed_in, load
 from commtrace.api._sharing import Sharing

@@ -14,11 +14,11 @@ from commtrace.export.replayed import Run, replayed_run
 from commtrace.export.single_calls import single_calls
 from commtrace.export.table import CSV, write_csv
 from commtrace.hardware.cluster_file import read_cluster_file
-from commtrace.replay.from_facts import FactsBuilder
+from commtrace.replay.builders.program.builder import ProgramBuilder
 from commtrace.replay.replayer import Replayer
 from commtrace.runtime.errors import InputError, UsageError, unknown_name
 from commtrace.trace.vocabulary import facts_from
-from commtrace.training.job import job_of
+from commtrace.training.build import job_of
 
 _KINDS = {"chakra": CHAKRA, "perfetto": PERFETTO, "csv": CSV}
 
@@ -63,7 +63,7 @@ def export(
         replayer = Replayer(trace, known, read_cluster_file(cluster) if cluster else None)
         replay = replayer.replay(facts_from(what_if or {}))
         exported, step_s = replayed_run(replay.timeline, replay.setup.facts), replay.timeline.step_s
-        job = job_of(replay.setup.facts) if isinstance(replay.builder, FactsBuilder) else None
+        job = job_of(replay.setup.facts) if isinstance(replay.builder, ProgramBuilder) else None
         warnings = list(replayer.prediction_of(replay).warnings)
     elif trace.events.is_empty():
         raise InputError("the input records no events; add --replayed to export a step modelled from its facts")

@@ -4,8 +4,8 @@ from functools import cache
 from pathlib import Path
 
 from commtrace.api._hardware import CatalogSource, hardware
-from commtrace.parsers.assume import assumed_facts, file_of
-from commtrace.parsers.complete import complete
+from commtrace.parsers.assume.items import assumed_facts, file_of
+from commtrace.parsers.combine.complete import complete
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.load import load_trace
 from commtrace.runtime.errors import UsageError
@@ -48,7 +48,7 @@ def load(
         trace = complete(inputs, assumed, hardware(catalog)) if assumed.known() else inputs
     else:
         paths = list(map(parse_path, one_or_many(inputs)))
-        trace = load_trace(paths, ReadOptions(assumed, patterns), hardware(catalog), number, dask)
+        trace = load_trace(paths, ReadOptions(assumed, comm_kernels=patterns), hardware(catalog), number, dask)
     files = [str(path.absolute()) for path in map(file_of, items) if path]
     return trace.replace(sources=(*trace.sources, *files)) if files else trace
 

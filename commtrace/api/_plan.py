@@ -5,11 +5,12 @@ from commtrace.api._hardware import CatalogSource, Prices, hardware
 from commtrace.api._load import Assume, Inputs, Patterns, load
 from commtrace.api._sharing import Sharing
 from commtrace.hardware.cluster_file import ClusterFile, read_cluster_file
-from commtrace.planning.answer import Answer
-from commtrace.planning.conclude import answer_of
+from commtrace.planning.evaluate.runner import Subject
 from commtrace.planning.planner import Planner
 from commtrace.planning.question import question_of
-from commtrace.planning.runner import Subject
+from commtrace.planning.rank.answer import answer_of
+from commtrace.planning.results import Answer
+from commtrace.runtime.garbage import rare_collections
 from commtrace.runtime.values import parse_path
 from commtrace.search.cache import SAVED_SPACE
 
@@ -48,8 +49,9 @@ def plan(
     on_offer = read_cluster_file(cluster) if cluster else ClusterFile()
     subject = Subject(sharing.trace(trace) if anonymize else trace, known, on_offer, question.uneven_batches)
     planner = Planner(subject, question)
-    effort = planner.explore(parse_path(history) if history else None, dask, to_save=bool(space))
-    answer = answer_of(planner, effort)
+    with rare_collections():
+        effort = planner.explore(parse_path(history) if history else None, dask, to_save=bool(space))
+        answer = answer_of(planner, effort)
     if space:
         planner.save_space(space, effort)
     if page:

@@ -8,7 +8,7 @@ from commtrace.api._hardware import CatalogSource, Prices, hardware
 from commtrace.api._load import Assume, Inputs, Patterns, load
 from commtrace.api._sharing import Sharing
 from commtrace.hardware.cluster_file import ClusterFile, read_cluster_file
-from commtrace.planning.runner import Subject
+from commtrace.planning.evaluate.runner import Subject
 from commtrace.report.contents import Report
 from commtrace.report.gather import gather
 from commtrace.report.pages.report import report_page

@@ -11,7 +11,8 @@ from commtrace.trace.model import Trace
 from commtrace.trace.operations import Op, Role
 from commtrace.trace.schema import EVENTS, GROUPS, conform
 from commtrace.training.job import Job
-from commtrace.training.traffic import stage_calls
+from commtrace.training.program import program_of
+from commtrace.training.totals import stage_calls
 
 # About 1.5 GB of files, written in a minute or two. Simulators take days over fewer.
 MAX_NODES = 10_000_000
@@ -54,9 +55,9 @@ def _with_placeholders(events: pl.DataFrame) -> pl.DataFrame:
 def _unmixed(events: pl.DataFrame, groups: pl.DataFrame, job: Job) -> tuple[pl.DataFrame, pl.DataFrame]:
     """A rank's real collectives of each role, dealt out to its transfers of that role by their bytes."""
     rows = [
-        (job.layout.first_rank(stage), calls)
-        for stage in range(job.layout.pp)
-        for calls in stage_calls(job, stage)
+        (job.mesh.first_rank(stage), calls)
+        for stage in range(job.mesh.pp)
+        for calls in stage_calls(program_of(job), stage)
         if calls.role in _MERGED_ROLES
     ]
     if not rows:

@@ -8,7 +8,7 @@ import polars as pl
 from commtrace.export.replayed import Run
 from commtrace.runtime.errors import InputError
 from commtrace.trace.operations import Op, Role
-from commtrace.training.layout import Axis
+from commtrace.training.mesh import Axis
 
 Members = tuple[int, ...]
 

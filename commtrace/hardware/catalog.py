@@ -1,7 +1,7 @@
 """The known GPUs, fabrics and prices: the data files beside this module, with the user's own laid over them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -34,6 +34,7 @@ class Gpu(_Entry, frozen=True, kw_only=True):
     generation: str
     bf16_tflops: Positive
     fp8_tflops: Positive | None = None
+    fp4_tflops: Positive | None = None
     fp32_tflops: Positive | None = None
     matmul_ceiling: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
     memory_gb: Positive
@@ -53,10 +54,13 @@ class Gpu(_Entry, frozen=True, kw_only=True):
         """HBM comes in binary units: an "80 GB" card holds about 80 GiB."""
         return self.memory_gb * 2**30
 
-    def peak_flops_per_s(self, precision: str) -> float:
-        """A GPU without fp8 runs such a job in 16 bits."""
-        tflops = {"fp8": self.fp8_tflops, "fp32": self.fp32_tflops or self.bf16_tflops / 2}.get(precision)
-        return (tflops or self.bf16_tflops) * 1e12
+    def best_of(self, units: Sequence[str]) -> str:
+        """The first of these kinds of matmul unit that it has. All have the last."""
+        return next((kind for kind in units if getattr(self, f"{kind}_tflops")), units[-1])
+
+    def peak_flops_per_s(self, units: str) -> float:
+        """One that states no rate for fp32 has half that of bf16."""
+        return float(getattr(self, f"{units}_tflops") or self.bf16_tflops / 2) * 1e12
 
 
 class Fabric(_Entry, frozen=True, kw_only=True):

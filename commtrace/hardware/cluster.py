@@ -100,14 +100,15 @@ def cluster_of(facts: Facts, catalog: Catalog, calibration: Calibration | None =
     usual_fabric = "ethernet" if backend == "gloo" else gpu.fabric if gpu else "infiniband"
     fabric = catalog.fabric(facts.fabric or usual_fabric)
     gpus_per_node = facts.gpus_per_node or (gpu.gpus_per_node if gpu else _DEFAULT_GPUS_PER_NODE)
-    # A smaller node of the same kind has fewer NICs.
-    own_gbps = gpu.node_gbps * min(1, gpus_per_node / gpu.gpus_per_node) if gpu and gpu.fabric == fabric.name else None
+    # Each GPU of the usual node brings its share of the NICs, also to a smaller or a larger one.
+    share = gpus_per_node / (gpu.gpus_per_node if gpu else _DEFAULT_GPUS_PER_NODE)
+    usual_gbps = gpu.node_gbps * share if gpu and gpu.fabric == fabric.name else fabric.node_gbps * max(1, share)
     return Cluster(
         gpu=gpu,
         gpus_per_node=gpus_per_node,
         scale_up=facts.scale_up or (gpu.scale_up if gpu else "switch"),
         fabric=fabric.name,
-        node_gbps=facts.node_gbps or own_gbps or fabric.node_gbps,
+        node_gbps=facts.node_gbps or usual_gbps,
         nodes_per_rack=facts.nodes_per_rack or _DEFAULT_NODES_PER_RACK,
         oversubscription=max(1.0, facts.oversubscription or 1.0),
         backend=backend,

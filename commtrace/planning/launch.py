@@ -4,11 +4,10 @@ from typing import Any
 
 import msgspec
 
-from commtrace.planning.candidate import Candidate
 from commtrace.planning.recorded import Recorded
+from commtrace.planning.space.candidate import Candidate
+from commtrace.training.frameworks import framework_named
 
-_DEEPSPEED = ("deepspeed", "megatron-deepspeed", "gpt-neox")
-_MEGATRON = ("megatron-lm", "megatron-core", "megatron-deepspeed", "nemo", "megatron-bridge")
 _SIZE_FLAGS = {
     "tp": "--tensor-model-parallel-size",
     "pp": "--pipeline-model-parallel-size",
@@ -16,6 +15,11 @@ _SIZE_FLAGS = {
     "ep": "--expert-model-parallel-size",
     "micro_batch": "--micro-batch-size",
     "global_batch": "--global-batch-size",
+}
+_PRECISION_FLAGS = {
+    "fp8": ["--fp8-format hybrid"],
+    "mxfp8": ["--fp8-format e4m3", "--fp8-recipe mxfp8"],
+    "nvfp4": ["--fp4-format e2m1"],
 }
 _CORE_SWITCHES = {
     "sequence_parallel": "--sequence-parallel",
@@ -33,14 +37,13 @@ class Launch(msgspec.Struct, frozen=True):
 
 
 def launch_of(settings: Candidate, recorded: Recorded) -> Launch:
-    framework, zero = recorded.facts.framework, settings.get("zero") or 0
+    engines, zero = framework_named(recorded.facts.framework).engines, settings.get("zero") or 0
     split = any(settings[name] > 1 for name in ("tp", "pp", "cp", "ep"))
-    unknown = framework not in _DEEPSPEED + _MEGATRON
-    on_deepspeed = framework in _DEEPSPEED or zero > 1 or (unknown and not split)
+    on_deepspeed = "deepspeed" in engines or zero > 1 or not (engines or split)
     # Switches are printed only where the input or the plan states them, not where they are defaults.
     values = recorded.facts.forget("recompute_layers").known() | dict(settings)
     return Launch(
-        _megatron(values, on_deepspeed) if framework in _MEGATRON or split else None,
+        _megatron(values, on_deepspeed) if "megatron" in engines or split else None,
         _deepspeed(values) if on_deepspeed else None,
     )
 
@@ -68,7 +71,7 @@ def _megatron(values: Candidate, on_deepspeed: bool) -> list[str]:
         }
         arguments += ["--use-distributed-optimizer"] * bool(values.get("zero"))
         arguments += [flag for name, flag in _CORE_SWITCHES.items() if values.get(name) and not idle.get(name)]
-    arguments += ["--fp8-format hybrid"] * (values.get("precision") == "fp8")
+    arguments += _PRECISION_FLAGS.get(values.get("precision", ""), [])
     return arguments + _recomputation(values)
 
 

@@ -9,28 +9,27 @@ from pathlib import Path
 
 import msgspec
 
-from commtrace.planning import history, rules
-from commtrace.planning.answer import Effort
-from commtrace.planning.bill import Biller, Plan
-from commtrace.planning.candidate import Candidate, Key, fleet_of, key_of, label_of
-from commtrace.planning.explore import Optimisation, distinct, enumerate_within, run_unless_slower, search_space
-from commtrace.planning.goal import goal_of
+from commtrace.planning.cost.bill import Biller, Plan
+from commtrace.planning.evaluate import history
+from commtrace.planning.evaluate.runner import Runner, Subject
+from commtrace.planning.evaluate.search import Optimisation, distinct, enumerate_within, run_unless_slower, search_space
+from commtrace.planning.evaluate.trial import Trial
+from commtrace.planning.prune import rules
+from commtrace.planning.prune.pruner import Pruner
 from commtrace.planning.question import GRID_TRIALS, SEARCH_TRIALS, Question
-from commtrace.planning.remarks import counts_by_rule
-from commtrace.planning.runner import Runner, Subject
-from commtrace.planning.sieve import Sieve
-from commtrace.planning.space import read_shortlist, space_of
-from commtrace.planning.trial import Trial
-from commtrace.replay.constants import fitted_constants
+from commtrace.planning.rank.goal import goal_of
+from commtrace.planning.rank.remarks import counts_by_rule
+from commtrace.planning.results import Effort
+from commtrace.planning.space.candidate import Candidate, Key, fleet_of, key_of, label_of
+from commtrace.planning.space.dimensions import read_shortlist, space_of
 from commtrace.runtime.errors import InputError, UsageError
-from commtrace.runtime.garbage import rare_collections
 from commtrace.runtime.output import Output
 from commtrace.runtime.progress import progress
 from commtrace.search.cache import write_cache
 from commtrace.search.optimisers import find_optimiser
 from commtrace.trace.facts import HARDWARE_FACTS
 
-_SETTLED_BY_SIEVE = ("global_batch", "vpp", "recompute", "recompute_layers")
+_SETTLED_BY_PRUNER = ("global_batch", "vpp", "recompute", "recompute_layers")
 _NOT_WHOLE = "--save-space needs a grid that is evaluated in full; raise --trials, or narrow the space"
 
 
@@ -50,7 +49,7 @@ class Planner:
         self.space = space_of(
             question, self.recorded, self.baseline.time_s / (question.deadline or self.baseline.time_s)
         )
-        self.sieve = Sieve(question, self.recorded, self.space)
+        self.pruner = Pruner(question, self.recorded, self.space)
         self._listed = read_shortlist(Path(question.shortlist), self.recorded) if question.shortlist else []
         self.gpus = [row["gpu"] for row in self._listed] or self.space.dimensions["gpu"]
         priced = any(all(map(self.biller.tariff.usd_per_gpu_hour, fleet_of(gpu).types)) for gpu in self.gpus)
@@ -67,11 +66,10 @@ class Planner:
             raise InputError(trial.refusal)
         return self.biller.plan(self.recorded.candidate, trial)
 
-    @rare_collections()
     def explore(self, history_path: Path | None, dask: str | None, to_save: bool = False) -> Effort:
         question, optimiser = self.question, None
         first = self._listed or self.space.with_recorded_layout(self.recorded)
-        admitted = list(distinct(map(self.sieve.admit, first)))
+        admitted = list(distinct(map(self.pruner.admit, first)))
         candidates = admitted if self._listed else self._whole_grid(admitted)
         if to_save and (candidates is None or self._listed):
             raise UsageError(_NOT_WHOLE)
@@ -82,11 +80,11 @@ class Planner:
             if candidates is None:
                 optimiser = self._optimise(runner, admitted)
             elif question.prune_slower:
-                run_unless_slower(candidates, lambda wave: _succeeding(runner, wave), self.sieve)
+                run_unless_slower(candidates, lambda wave: _succeeding(runner, wave), self.pruner)
             else:
                 runner.run_all(candidates)
         self._collect(runner)
-        counts = counts_by_rule(self.sieve.pruned)
+        counts = counts_by_rule(self.pruner.pruned)
         complete = candidates is not None and len(runner.done) + counts[rules.SLOWER] == len(candidates)
         untried = counts.total() - counts[rules.SLOWER] - counts[rules.REFUSED]
         return Effort(
@@ -103,11 +101,11 @@ class Planner:
 
     def _whole_grid(self, familiar: list[Candidate]) -> list[Candidate] | None:
         """None if it is for an optimiser to search."""
-        self.sieve.forget()  # The walk meets the same objections again.
+        self.pruner.forget()  # The walk meets the same objections again.
         limit = self.question.trials or GRID_TRIALS
-        candidates = None if self.question.optimiser else enumerate_within(self.sieve, familiar, limit)
+        candidates = None if self.question.optimiser else enumerate_within(self.pruner, familiar, limit)
         if candidates is None:
-            self.sieve.forget()  # A walk that was cut short has seen only a corner of the space.
+            self.pruner.forget()  # A walk that was cut short has seen only a corner of the space.
         return candidates
 
     @contextlib.contextmanager
@@ -116,18 +114,12 @@ class Planner:
             yield {}, lambda candidate, trial: None
             return
         subject = self.subject
-        # The models' own time for the recorded run changes with almost any change to them.
-        unfitted = f"{subject.timer.predict(self.recorded.candidate).unfitted_step_s or 0:.6g}"
-        settings, models = (subject.cluster, subject.uneven_batches), (fitted_constants(), unfitted)
-        stamp = history.stamp_of(subject.trace, subject.catalog, settings, models)
-        earlier, begun_with = history.read_history(path, subject.catalog, stamp.inputs)
-        if earlier and begun_with and begun_with != stamp.models:
-            stamp = stamp._replace(models=begun_with)
-            self.warnings.append(
-                f"{path} was begun by another release. Its trials are used as they are, though this one may time "
-                "them differently; choose another --history to replay them."
-            )
-        names = [*self.space.dimensions, *itertools.chain(*self._listed), *_SETTLED_BY_SIEVE]
+        stamp = history.stamp_of(subject.trace, subject.catalog, (subject.cluster, subject.uneven_batches))
+        earlier, is_stale = history.read_history(path, subject.catalog, stamp)
+        if earlier and is_stale:
+            earlier = {key: subject.timer.trial(dict(key)) for key in earlier}
+            self.warnings.append(f"{path} was begun by another release, so its trials were timed again.")
+        names = [*self.space.dimensions, *itertools.chain(*self._listed), *_SETTLED_BY_PRUNER]
         with history.appending(path, stamp, names, earlier) as record:
             yield earlier, record
 
@@ -137,14 +129,14 @@ class Planner:
             name: value if (value := self.recorded.values.get(name)) in values else values[0]
             for name, values in self.space.dimensions.items()
         }
-        optimisation = Optimisation(self.space, self.sieve, runner, self.biller)
+        optimisation = Optimisation(self.space, self.pruner, runner, self.biller)
         return optimisation.run(self.goal, start, self.question.optimiser, self.question.seed)
 
     def _collect(self, runner: Runner) -> None:
         """In an order that does not depend on which trials were resumed. Of equals, the least changed is first."""
         for candidate, trial in runner.done.values():
             if trial.refusal:
-                self.sieve.prune(candidate, rules.REFUSED, trial.refusal)
+                self.pruner.prune(candidate, rules.REFUSED, trial.refusal)
             else:
                 self.evaluated.append((candidate, self.biller.plan(candidate, trial)))
         self.evaluated.sort(key=lambda pair: (pair[1].time_s, len(self.recorded.changes(pair[0])), label_of(pair[0])))
@@ -156,7 +148,7 @@ class Planner:
         if not effort.exact:
             raise UsageError(_NOT_WHOLE)
         plans = {key_of(candidate): plan for candidate, plan in self.evaluated}
-        settled = ((point, plans.get(key_of(candidate))) for point, candidate in self.sieve.walk() if candidate)
+        settled = ((point, plans.get(key_of(candidate))) for point, candidate in self.pruner.walk() if candidate)
         results = ((point, self.goal.fitness(plan) if plan else math.inf) for point, plan in settled)
         write_cache(output, search_space(self.space), results, self.goal.objective)
 

@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args
 import msgspec
 
 from commtrace.hardware.catalog import Catalog
-from commtrace.planning.candidate import Across
-from commtrace.planning.choices import dimension_name, is_auto, key_name, values_of
+from commtrace.planning.space.candidate import Across
+from commtrace.planning.space.choices import dimension_name, is_auto, key_name, values_of
 from commtrace.runtime.errors import UsageError, blaming, check_version, one_of, unknown_name
 from commtrace.runtime.files import read_toml
 from commtrace.runtime.values import (

@@ -5,12 +5,13 @@ from functools import cached_property
 from typing import Any
 
 from commtrace.hardware.catalog import Catalog, Gpu
-from commtrace.planning.candidate import LAYOUT, SCHEDULER, SPLITS, Candidate, dp_of, fleet_of
+from commtrace.planning.space.candidate import LAYOUT, SCHEDULER, SPLITS, Candidate, dp_of, fleet_of
 from commtrace.replay import schedulers
-from commtrace.replay.forecast import missing_facts_error
+from commtrace.replay.builders.contract import missing_facts_error
 from commtrace.trace.facts import HARDWARE_FACTS, Facts, Origin
+from commtrace.training.build import job_of, missing_for_job
 from commtrace.training.defaults import shape_known, with_defaults
-from commtrace.training.job import Job, job_of, missing_for_job
+from commtrace.training.job import Job
 
 _UNSAID = {**dict.fromkeys(SPLITS, 1), SCHEDULER: schedulers.DEFAULT}
 

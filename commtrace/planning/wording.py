@@ -3,10 +3,10 @@
 import itertools
 from typing import Any
 
-from commtrace.planning.answer import Answer, Effort
-from commtrace.planning.bill import Plan
-from commtrace.planning.candidate import LAYOUT, SEPARATORS, SPLITS, Key, fleet_of, key_of, label_of
+from commtrace.planning.cost.bill import Plan
 from commtrace.planning.question import Objective
+from commtrace.planning.results import Answer, Effort
+from commtrace.planning.space.candidate import LAYOUT, SEPARATORS, SPLITS, Key, fleet_of, key_of, label_of
 from commtrace.runtime.units import format_count, format_duration, format_usd
 from commtrace.trace.facts import describe
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from commtrace.analysis.diagnosis import Diagnosis
-from commtrace.planning.bill import Plan
+from commtrace.analysis.results import Diagnosis
+from commtrace.planning.cost.bill import Plan
 from commtrace.replay.prediction import Prediction
 from commtrace.replay.scheduling import ScheduledPrediction
 from commtrace.runtime.errors import CommtraceError

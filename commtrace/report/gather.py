@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from commtrace.analysis.diagnosis import Diagnosis
-from commtrace.planning.runner import Subject
+from commtrace.analysis.results import Diagnosis
+from commtrace.planning.evaluate.runner import Subject
 from commtrace.replay.replayer import Replay, Replayer
 from commtrace.replay.schedulers import ALL, DEFAULT, Options
 from commtrace.replay.scheduling import ScheduledPrediction, predict_scheduled

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from commtrace.hardware.catalog import Catalog
-from commtrace.planning.conclude import answer_of
+from commtrace.planning.evaluate.runner import Subject
 from commtrace.planning.planner import Planner
 from commtrace.planning.question import Question
-from commtrace.planning.runner import Subject
+from commtrace.planning.rank.answer import answer_of
 from commtrace.replay.prediction import Prediction
 from commtrace.replay.replayer import Replay, Replayer
 from commtrace.report.contents import Frontier, WhatIf
 from commtrace.runtime.errors import CommtraceError, InputError
+from commtrace.runtime.garbage import rare_collections
 from commtrace.runtime.units import format_number
 from commtrace.trace.vocabulary import facts_from
 
@@ -58,7 +59,8 @@ def quick_frontier(subject: Subject) -> Frontier:
     """Over GPU types and counts alone: a search of layouts is the job of `plan`."""
     layout = {name: value for name, value in subject.recorded.layout.items() if name != "recompute_layers"}
     planner = Planner(subject, Question(steps=_PLAN_STEPS, space=layout, trials=_PLAN_TRIALS))
-    answer = answer_of(planner, planner.explore(None, None))
+    with rare_collections():
+        answer = answer_of(planner, planner.explore(None, None))
     return Frontier(
         steps=_PLAN_STEPS,
         baseline=answer.baseline,

@@ -93,6 +93,7 @@ def collectives(trace: Trace) -> list[Collective]:
     )
     table = _counts(distinct).join(_times(distinct), on=_KEY, how="left", nulls_equal=True)
     training = pl.col("phase") == Phase.TRAINING
+    in_steps = pl.when(pl.col("phase") != Phase.STARTUP).then(training)
     steps = pl.lit(step_stats(trace).count, pl.Float64)
     timed = (pl.col("mean_s") > 0) & ~pl.col("enqueue_only") & (pl.col("op") != Op.BARRIER)
     table = (
@@ -100,7 +101,7 @@ def collectives(trace: Trace) -> list[Collective]:
         .with_columns(
             group=pl.col("group_name").fill_null(UNKNOWN_GROUP),
             source="origin",
-            calls_per_step=pl.col("calls_per_step").fill_null(pl.when(training).then(pl.col("calls") / steps)),
+            calls_per_step=pl.col("calls_per_step").fill_null(pl.col("calls") * in_steps / steps),
             total_s=pl.col("mean_s") * pl.col("calls"),
             algbw_bytes_per_s=pl.when(timed).then(pl.col("size_bytes") / pl.col("mean_s")),
         )

@@ -8,6 +8,7 @@ import msgspec
 import polars as pl
 
 from commtrace.trace.facts import Facts
+from commtrace.trace.notes import Code, Level, Note, note_of
 from commtrace.trace.schema import TABLES, Kind, conform
 
 
@@ -31,8 +32,7 @@ class Trace:
     ranks: pl.DataFrame
     dependencies: pl.DataFrame
     timers: pl.DataFrame
-    warnings: tuple[str, ...] = ()  # Reasons to doubt a figure.
-    hints: tuple[str, ...] = ()  # What to turn on to learn more.
+    notes: tuple[Note, ...] = ()
     inputs: tuple[Input, ...] = ()
     # Never saved: where all that was read for it lies, which nothing may overwrite, and every file that it may name.
     sources: tuple[str, ...] = ()
@@ -43,7 +43,8 @@ class Trace:
         cls,
         facts: Facts | None = None,
         *,
-        warnings: Iterable[str] = (),
+        notes: Iterable[Note] = (),
+        warnings: Iterable[str | Note] = (),
         hints: Iterable[str] = (),
         inputs: Iterable[Input] = (),
         sources: Iterable[str] = (),
@@ -53,15 +54,26 @@ class Trace:
         """A Trace from whichever tables and columns an input has."""
         if stray := tables.keys() - TABLES.keys():
             raise ValueError(f"tables outside the schema: {stray}")
-        return cls(
-            facts or Facts(),
-            **{name: conform(tables.get(name), schema) for name, schema in TABLES.items()},
-            warnings=tuple(dict.fromkeys(warnings)),
-            hints=tuple(dict.fromkeys(hints)),
-            inputs=tuple(inputs),
-            sources=tuple(sources),
-            mentions=tuple(mentions),
+        return (
+            cls(
+                facts or Facts(),
+                **{name: conform(tables.get(name), schema) for name, schema in TABLES.items()},
+                notes=(),
+                inputs=tuple(inputs),
+                sources=tuple(sources),
+                mentions=tuple(mentions),
+            )
+            .warn(*notes, *warnings)
+            .hint(*hints)
         )
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(note.text for note in self.notes if note.level is Level.WARNING)
+
+    @property
+    def hints(self) -> tuple[str, ...]:
+        return tuple(note.text for note in self.notes if note.level is Level.HINT)
 
     @property
     def files(self) -> list[str]:
@@ -71,8 +83,15 @@ class Trace:
     def replace(self, **changes: Any) -> Self:
         return self.of(**{field.name: getattr(self, field.name) for field in dataclasses.fields(self)} | changes)
 
-    def warn(self, *warnings: str) -> Self:
-        return dataclasses.replace(self, warnings=tuple(dict.fromkeys(self.warnings + warnings)))
+    def warn(self, *warnings: str | Note) -> Self:
+        notes = (*self.notes, *(note_of(warning, Level.WARNING) for warning in warnings))
+        return dataclasses.replace(self, notes=tuple(dict.fromkeys(notes))) if warnings else self
+
+    def hint(self, *hints: str) -> Self:
+        return self.warn(*(Note(hint, Level.HINT) for hint in hints))
+
+    def retract(self, *codes: Code) -> Self:
+        return dataclasses.replace(self, notes=tuple(note for note in self.notes if note.code not in codes))
 
     def tables(self) -> dict[str, pl.DataFrame]:
         return {name: getattr(self, name) for name in TABLES}

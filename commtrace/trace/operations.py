@@ -33,6 +33,8 @@ class Role(StrEnum):
     WORLD = "world"
 
 
+# Up to this size a call carries losses, norms or shapes, and no tensor of the model.
+BOOKKEEPING_BYTES = 1024
 POINT_TO_POINT = (Op.SEND, Op.RECV, Op.SEND_RECV)
 
 # nccl-tests, doc/PERFORMANCE.md: busbw is algbw times passes x (n-1)/n. For other operations it equals algbw.

@@ -7,6 +7,7 @@ import polars as pl
 
 from commtrace.runtime.redaction import Redaction, replaced, without_secrets
 from commtrace.trace.model import Trace
+from commtrace.trace.notes import Level, Note
 
 
 def shareable(trace: Trace, redaction: Redaction | None = None) -> Trace:
@@ -18,11 +19,14 @@ def shareable(trace: Trace, redaction: Redaction | None = None) -> Trace:
     def label(text: str) -> str:
         return replaced(without_secrets(text), hosts)
 
+    def note(note: Note) -> Note:
+        redact = redaction.message if note.level is Level.WARNING else redaction.text
+        return msgspec.structs.replace(note, text=replaced(redact(note.text), hosts))
+
     return trace.replace(
         facts=redaction.record(trace.facts),
         inputs=[msgspec.structs.replace(file, path=redaction.file(file.path)) for file in trace.inputs],
-        warnings=(replaced(redaction.message(text), hosts) for text in trace.warnings),
-        hints=(replaced(redaction.text(text), hosts) for text in trace.hints),
+        notes=map(note, trace.notes),
         ranks=_rewritten(trace.ranks, label, "host", "transport"),
         groups=_rewritten(trace.groups, label, "name"),
         events=_rewritten(trace.events, label, "name", "caller", "algorithm"),

@@ -11,7 +11,7 @@ from msgspec import inspect
 from commtrace.runtime import values as typed
 from commtrace.runtime.errors import UsageError, unknown_name
 from commtrace.runtime.values import AmbiguousNumber, Marks
-from commtrace.trace.facts import FACT_NAMES, Facts, Origin
+from commtrace.trace.facts import FACT_NAMES, Facts, Kind, Origin
 
 # Judgements: no job lies outside these, so such a value is a slip of the unit or of the hand.
 _PLAUSIBLE = {
@@ -20,6 +20,8 @@ _PLAUSIBLE = {
     "oversubscription": (0.01, 1000, "to one"),
     "step_s": (1e-6, 1e7, "seconds"),
     "startup_s": (1e-6, 1e7, "seconds"),
+    "capacity_factor": (0.01, 1000, "times the mean"),
+    "mtp_layers": (0, 100, "layers"),
     "layers": (1, 10_000, "layers"),
 }
 
@@ -27,14 +29,20 @@ _PLAUSIBLE = {
 class Term(NamedTuple):
     name: str
     description: str
-    what_if: bool
+    subject: Kind
+    unsaid: object
     annotation: Any
+
+    @property
+    def what_if(self) -> bool:
+        return self.subject is not Kind.RECORDED
 
     @property
     def kind(self) -> inspect.Type:
         union = inspect.type_info(self.annotation)
         assert isinstance(union, inspect.UnionType)
-        return union.types[0]
+        kind = union.types[0]
+        return kind.type if isinstance(kind, inspect.Metadata) else kind
 
     @property
     def choices(self) -> tuple[Any, ...]:
@@ -50,13 +58,19 @@ class Term(NamedTuple):
             return "one of " + ", ".join(str(choice).lower() for choice in self.choices)
         if isinstance(kind, inspect.IntType):
             return f"a whole number from {kind.ge} to {kind.le:,}"
-        return "a number above 0" if isinstance(kind, inspect.FloatType) else "a name"
+        if isinstance(kind, inspect.FloatType):
+            return "a number above 0" if kind.gt == 0 else f"a number from {kind.ge:g} to {kind.le:g}"
+        shapes = get_args(get_args(self.annotation)[0])
+        return str(shapes[1].description) if shapes else "a name"
 
 
 @cache
 def terms() -> dict[str, Term]:
     hints = {name: get_args(Facts.__annotations__[name]) for name in FACT_NAMES}
-    return {name: Term(name, meta.description, meta.extra["what_if"], hint) for name, (hint, meta) in hints.items()}
+    return {
+        name: Term(name, meta.description, meta.extra["kind"], meta.extra["unsaid"], hint)
+        for name, (hint, meta) in hints.items()
+    }
 
 
 def fact_name(spelling: str) -> str:
@@ -93,17 +107,21 @@ def _read(term: Term, value: object, marks: Marks) -> object:
         return typed.parse_size_bytes(value, marks)
     if term.name.endswith("_s"):
         return typed.parse_duration_s(value, marks)
-    if term.name in ("params", "steps"):
+    if term.name.endswith("params") or term.name == "steps":
         return typed.parse_count(value, marks)
     if isinstance(term.kind, inspect.IntType) or term.name == "zero":
         return typed.parse_whole(value, marks)
     if isinstance(term.kind, inspect.FloatType):
         return typed.parse_number(value, marks)
+    if isinstance(value, list | tuple) and term.name in ("chunk_layers", "recompute_modules"):
+        value = "+".join(map(str, value))
     if not isinstance(value, str) or not value:
         raise UsageError(f"{value!r} is not a name")
-    if term.name == "framework":
+    if term.name in ("framework", "model", "mixer", "pipeline_schedule"):
         return value.lower().replace("_", "-")
-    return str(value) if term.name == "gpu" else value.lower()
+    if term.name in ("chunk_layers", "recompute_modules"):
+        return "+".join(value.lower().replace(",", " ").replace("+", " ").split())
+    return str(value) if term.name in ("gpu", "unmodelled") else value.lower()
 
 
 def facts_from(values: Mapping[str, object], origin: Origin = Origin.ASSUMED) -> Facts:

@@ -1,1 +1,5 @@
-"""A transformer run worked out from its facts: rank groups, traffic, FLOPs, memory and schedules."""
+"""A training run worked out from its facts.
+
+`build` makes a Job of the facts, and `program` the step program of a Job. Parameters, FLOPs and traffic (`totals`),
+memory and the replayed graph are all folds over that one program.
+"""

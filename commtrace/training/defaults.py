@@ -1,63 +1,38 @@
 """The stated defaults for facts that a run leaves out."""
 
-import tomllib
-from functools import cache
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from commtrace.trace.facts import Facts, Origin
-from commtrace.training.model import typical_shape
-
-KernelGrade = Literal["unfused", "portable", "tuned"]
+from commtrace.trace.facts import MODEL_FACTS, Facts, Origin
+from commtrace.training.frameworks import framework_of
 
 _GPT2_VOCAB = 50_304
 _LLAMA2_VOCAB = 32_000
-
-
-@cache
-def frameworks() -> dict[str, dict[str, Any]]:
-    table = tomllib.loads((Path(__file__).with_name("data") / "frameworks.toml").read_text(encoding="utf-8"))
-    return {name: table["unknown"] | settings for name, settings in table.items()}
-
-
-def with_release_settled(facts: Facts) -> Facts:
-    """Tells Megatron Core from older Megatron-LM once, so that a what-if cannot change the kernels by accident."""
-    if facts.framework != "megatron-lm" or facts.flash_attention is not None:
-        return facts
-    # Each of these arrived with or after Transformer Engine.
-    if facts.zero or (facts.cp or 1) > 1 or facts.gated_mlp or facts.precision == "fp8":
-        return facts.learn(Origin.ASSUMED, framework="megatron-core")
-    return facts.learn(Origin.ASSUMED, flash_attention=False)
-
-
-def _settings(facts: Facts) -> dict[str, Any]:
-    return frameworks().get(with_release_settled(facts).framework or "", frameworks()["unknown"])
-
-
-def kernels_of(facts: Facts) -> KernelGrade:
-    kernels: KernelGrade = _settings(facts)["kernels"]
-    return "portable" if kernels == "unfused" and facts.flash_attention else kernels
+_HEAD_DIM = 128
+# GPT-3, Llama and their kin keep about this many hidden units per layer of depth (Kaplan et al. 2020, figure 5).
+_ASPECT_RATIO = 110
+_MOMENT_BYTES = {"adam": 8, "muon": 4, "sgd": 4}
 
 
 def shape_known(facts: Facts) -> bool:
-    return not facts.lacks("layers", "hidden")
+    """Whether the facts give a model that the blocks can describe."""
+    return bool(facts.layers and facts.hidden) and facts.architecture != "other"
 
 
 def default_settings(facts: Facts) -> dict[str, Any]:
     """The defaults that do not depend on the model."""
-    settings = {name: value for name, value in _settings(facts).items() if name != "kernels"}
-    if facts.zero == 3:
-        settings |= {"overlap_dp": True, "overlap_gather": True}  # Every ZeRO-3 and FSDP prefetches by default.
-    return settings | {"precision": "bf16", "recompute": "none"}
+    framework = framework_of(facts)
+    zero = framework.defaults["zero"] if facts.zero is None else facts.zero
+    return framework.defaults | framework.zero3_defaults if zero == 3 else framework.defaults
 
 
 def with_defaults(facts: Facts) -> Facts:
     """Every fact that a Job needs, given the model's shape or its parameter count, `seq` and the GPU count."""
     if not shape_known(facts) and facts.params:
-        shape = typical_shape(facts.params, facts.vocab or _GPT2_VOCAB)
+        shape = _typical_shape(facts.params, facts.vocab or _GPT2_VOCAB)
+        facts = facts.forget(*MODEL_FACTS, "chunk_layers", "ep", "etp") if facts.architecture == "other" else facts
         facts = facts.learn(Origin.ASSUMED, **shape, kv_heads=shape["heads"], gated_mlp=False, tied_embeddings=True)
     assert facts.hidden
-    heads, gated = facts.heads or max(1, facts.hidden // 128), bool(facts.gated_mlp)
+    heads, gated = facts.heads or max(1, facts.hidden // _HEAD_DIM), bool(facts.gated_mlp)
     return facts.fill(
         Origin.ASSUMED,
         **default_settings(facts),
@@ -69,5 +44,16 @@ def with_defaults(facts: Facts) -> Facts:
         vocab=_LLAMA2_VOCAB if gated else _GPT2_VOCAB,
         tied_embeddings=not gated,
         top_k=min(2, facts.experts) if facts.experts else None,
+        moment_bytes=_MOMENT_BYTES[facts.optimizer or "adam"],
         micro_batch=1,
     )
+
+
+def _typical_shape(params: int, vocab: int) -> dict[str, int]:
+    """Facts of a GPT-like model with `params` parameters, to stand in for one whose shape is unknown."""
+    hidden = max(1, round((params * _ASPECT_RATIO / 12) ** (1 / 3) / _HEAD_DIM)) * _HEAD_DIM
+    vocab = min(vocab, max(1, params // (2 * hidden)))
+    in_layers = params - vocab * hidden
+    layers = max(1, round(in_layers / (12 * hidden**2)))
+    ffn = max(1, round((in_layers / layers / hidden - 4 * hidden) / 2))
+    return {"layers": layers, "hidden": hidden, "heads": hidden // _HEAD_DIM, "ffn": ffn, "vocab": vocab}

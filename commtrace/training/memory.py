@@ -1,21 +1,26 @@
-"""Peak memory of the fullest GPU, for mixed-precision training with Adam.
-
-State follows the ZeRO paper (arXiv 1910.02054) and activations Korthikanti et al. (arXiv 2205.05198), extended
-to grouped queries, gated MLPs, experts and fused attention.
-"""
+"""Peak memory of each stage: its state, and the most that a running sum of activations reaches over its schedule."""
 
 from functools import lru_cache
 
 import msgspec
+import numpy as np
 
-from commtrace.training.flops import optimizer_share
 from commtrace.training.job import Job
-from commtrace.training.schedule import Pipeline
+from commtrace.training.program import Layout, placed_units, usage_of
+from commtrace.training.schedules import Pass, Pipeline
+from commtrace.training.sharding import Sharding, passing_bytes, state_bytes
+from commtrace.training.slots import slots_of
+from commtrace.training.units import Units
 
 # cuBLAS and attention workspaces, and communication buffers in the framework's allocator.
 _WORKSPACE_BYTES = 2**31
 # The CUDA context, NCCL's own buffers and fragmentation take the rest of the card.
 USABLE_SHARE = 0.96
+
+# By Pass, in multiples of a chunk's Usage: what it leaves changed, and by how much it passes that while it runs.
+_CHANGE = np.array([[1, 0, 0], [-1, 0, 0], [-1, 1, 0], [0, -1, 0], [1, 0, 0], [-1, 0, 0]], np.float64)
+_EXCESS = np.array([[0, 0, 0], [1, 0, 1], [1, -1, 1], [0, 1, 0], [0, 0, 0], [1, 0, 1]], np.float64)
+assert len(_CHANGE) == len(_EXCESS) == len(Pass)
 
 
 class Memory(msgspec.Struct, frozen=True):
@@ -31,44 +36,28 @@ class Memory(msgspec.Struct, frozen=True):
 
 @lru_cache(maxsize=8192)
 def peak_memory(job: Job) -> Memory:
-    """Only the first stage, the last and the first with a full share of layers can be the fullest."""
-    stages = {0, min(1, job.layout.pp - 1), job.layout.pp - 1}
-    return max((stage_memory(job, stage) for stage in stages), key=lambda memory: memory.total_bytes)
+    return max(stage_memories(job), key=lambda memory: memory.total_bytes)
 
 
-def state_bytes(job: Job, stage: int) -> float:
-    params = job.stage_params(stage)
-    whole, shard = params.total, optimizer_share(job, params)
-    weights = (whole if job.zero < 3 else shard + (whole / job.hpz if job.hpz > 1 else 0)) * job.element_bytes
-    gradients = (whole if job.zero < 2 else shard) * job.gradient_bytes
-    optimizer = shard * (8 if job.precision == "fp32" else 12)
-    if job.offload == "all" and job.zero == 3:
-        return 0.0
-    if job.offload != "none":
-        return weights + (gradients if job.zero < 2 else 0)
-    return weights + gradients + optimizer
+def stage_memories(job: Job) -> list[Memory]:
+    layout = Layout.of(job)
+    stages = placed_units(layout).stages
+    held = {units: _held(job.sharding, units) for units in set(stages)}
+    peaks = zip(map(held.__getitem__, stages), _activation_peaks(layout, job.pipeline), strict=True)
+    return [Memory(stage, state, peak, working) for stage, ((state, working), peak) in enumerate(peaks)]
 
 
-def layer_activation_bytes(job: Job) -> float:
-    """What one layer keeps of one micro-batch for its backward pass, unless it recomputes everything."""
-    model, tp, size = job.model, job.layout.tp, job.element_bytes
-    dropout_masks = 0 if model.gated_mlp else 2  # Models of the gated era train without dropout.
-    residual = (4 * size + dropout_masks) * model.hidden / job.sequence_split
-    inner = size * (2 * model.query_width + model.kv_width + model.top_k * (model.up_width + model.ffn)) / tp
-    routed = 2 * size * model.top_k * model.hidden / job.sequence_split if model.experts > 1 else 0
-    keeps_scores = not job.flash_attention and job.recompute != "selective"
-    return job.tokens * (residual + inner + routed + keeps_scores * (2 * size + 1) * model.heads * job.seq / tp)
+@lru_cache(maxsize=4096)
+def _held(sharding: Sharding, units: Units) -> tuple[float, float]:
+    return state_bytes(sharding, units), passing_bytes(sharding, units) + _WORKSPACE_BYTES
 
 
-def stage_memory(job: Job, stage: int) -> Memory:
-    model, layout = job.model, job.layout
-    kept, recomputed = layer_activation_bytes(job), job.recomputed_share(stage)
-    checkpoint = job.tokens * model.hidden * job.element_bytes / job.sequence_split
-    layers_held = job.stage_layers(stage) / job.vpp * Pipeline.of(job).in_flight(stage)
-    activations = layers_held * (recomputed * checkpoint + (1 - recomputed) * kept) + kept * (recomputed > 0)
-    if stage == layout.pp - 1:
-        activations += job.tokens * model.vocab / layout.tp * (job.element_bytes + 4)
-    # Fresh gradients of one layer and one table; ZeRO-3 also holds two gathered layers.
-    table = model.embedding_params / layout.tp * (stage in (0, layout.pp - 1))
-    working = (job.layer_params.total * (3 if job.zero == 3 else 1) + table) * job.element_bytes
-    return Memory(stage, state_bytes(job, stage), activations, working + _WORKSPACE_BYTES)
+@lru_cache(maxsize=4096)
+def _activation_peaks(layout: Layout, pipeline: Pipeline) -> list[float]:
+    """Every stage ends with nothing held, so one sum runs through them all."""
+    slots = slots_of(pipeline)
+    usage, kinds = np.array([usage_of(units) for units in placed_units(layout).chunks]), list(slots.kinds)
+    cell = slots.place * len(kinds) + slots.kind
+    change, excess = ((usage @ table[kinds].T).take(cell) for table in (_CHANGE, _EXCESS))
+    peaks: list[float] = np.maximum.reduceat(np.cumsum(change) + np.maximum(excess, 0), slots.starts).tolist()
+    return peaks

@@ -4,11 +4,11 @@ import re
 
 import polars as pl
 
-from commtrace.parsers.clues import Standing, whole_job
 from commtrace.parsers.contract import FileFormat, ReadOptions
 from commtrace.parsers.formats.aicb_items import EPOCH_END, trace_of
-from commtrace.parsers.lines import line_blocks
-from commtrace.parsers.sources import Source
+from commtrace.parsers.io.lines import line_blocks
+from commtrace.parsers.io.sources import Source
+from commtrace.parsers.jobs.clues import Standing, whole_job
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.files import decode_text
 from commtrace.trace.model import Input, Trace

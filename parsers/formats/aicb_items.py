@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from commtrace.parsers.limits import MAX_RANKS
-from commtrace.parsers.roles import with_members
+from commtrace.parsers.io.limits import MAX_RANKS
+from commtrace.parsers.ranks.roles import with_members
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import Op, Role, op_from_name

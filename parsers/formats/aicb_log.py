@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from commtrace.parsers.clues import Clues, Standing, whole_job
 from commtrace.parsers.contract import LogFormat, ReadOptions
 from commtrace.parsers.dtypes import UNIT_BYTES
 from commtrace.parsers.formats.aicb_items import EPOCH_END, trace_of
-from commtrace.parsers.sources import Source
+from commtrace.parsers.io.sources import Source
+from commtrace.parsers.jobs.clues import Clues, Standing, whole_job
 from commtrace.trace.facts import Facts
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import RING_PASSES, op_from_name

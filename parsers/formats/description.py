@@ -2,10 +2,10 @@
 
 import re
 
-from commtrace.parsers.clues import Clues, Standing, fact_claims
+from commtrace.parsers.combine.merge import concatenate
 from commtrace.parsers.contract import FileFormat, ReadOptions
-from commtrace.parsers.merge import concatenate
-from commtrace.parsers.sources import HEAD_BYTES, Source
+from commtrace.parsers.io.sources import HEAD_BYTES, Source
+from commtrace.parsers.jobs.clues import Clues, Standing, fact_claims
 from commtrace.runtime.errors import InputError, blaming, check_version
 from commtrace.runtime.files import decode_text, parse_toml
 from commtrace.trace.facts import FACT_NAMES, Facts, Origin

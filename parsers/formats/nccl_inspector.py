@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from commtrace.parsers.clues import Clues
-from commtrace.parsers.communicators import (
+from commtrace.parsers.contract import LogFormat, ReadOptions
+from commtrace.parsers.io.sources import Source
+from commtrace.parsers.jobs.clues import Clues
+from commtrace.parsers.ranks.communicators import (
     Communicator,
     Gpu,
     Member,
@@ -15,10 +17,8 @@ from commtrace.parsers.communicators import (
     groups_table,
     numbering,
 )
-from commtrace.parsers.contract import LogFormat, ReadOptions
-from commtrace.parsers.matching import SHARDED, op_column
-from commtrace.parsers.roles import with_roles
-from commtrace.parsers.sources import Source
+from commtrace.parsers.ranks.matching import SHARDED, op_column
+from commtrace.parsers.ranks.roles import with_roles
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.schema import Timing

@@ -10,10 +10,10 @@ import re
 
 import polars as pl
 
-from commtrace.parsers.clues import whole_job
 from commtrace.parsers.contract import FileFormat, ReadOptions
-from commtrace.parsers.limits import MAX_RANKS
-from commtrace.parsers.sources import Source
+from commtrace.parsers.io.limits import MAX_RANKS
+from commtrace.parsers.io.sources import Source
+from commtrace.parsers.jobs.clues import whole_job
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.files import read_text
 from commtrace.trace.facts import Facts, Origin

@@ -1,11 +1,21 @@
 """Saved traces, which `commtrace parse -o` writes."""
 
-from commtrace.parsers.clues import Clues, Standing, fact_claims
+from commtrace.parsers.combine.merge import merge
 from commtrace.parsers.contract import FileFormat
-from commtrace.parsers.merge import merge
-from commtrace.parsers.sources import Source
+from commtrace.parsers.io.sources import Source
+from commtrace.parsers.jobs.clues import Clues, Standing, fact_claims
 from commtrace.trace.model import Trace
 from commtrace.trace.store import open_trace
+from commtrace.training.frameworks import framework_names
+
+
+def _read(source: Source) -> Trace:
+    """It was once saved under any framework's name, and cannot be edited as a description can."""
+    trace = open_trace(source.path)
+    if (name := trace.facts.framework) and name not in framework_names():
+        warning = f"{source.name} names the framework {name}, which is not known; correct it with --assume."
+        return trace.replace(facts=trace.facts.forget("framework")).warn(warning)
+    return trace
 
 
 def _clues(trace: Trace, source: Source) -> Clues:
@@ -15,7 +25,7 @@ def _clues(trace: Trace, source: Source) -> Clues:
 FORMAT = FileFormat(
     "saved trace",
     detect=lambda source: source.is_saved_trace,
-    read=lambda source, _: [open_trace(source.path)],
+    read=lambda source, _: [_read(source)],
     combine=lambda traces, _: traces[0] if len(traces) == 1 else merge(traces),
     clues=_clues,
 )

@@ -16,6 +16,7 @@ from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import format_bytes, format_percent, format_seconds
 from commtrace.trace.facts import HARDWARE_FACTS, Facts, Origin, describe
 from commtrace.trace.model import Trace
+from commtrace.trace.notes import Code
 from commtrace.trace.operations import Op
 
 _NETWORK_FACTS = ("fabric", "node_gbps")
@@ -24,7 +25,6 @@ _RATE_STEP, _RATE_STEPS = 1.02, 120  # The rates tried: up to ten times the leas
 _WIRE_MARGIN = 1.02  # Headers take at least this much of any link.
 _IMPOSSIBLE_SHARE = 0.1  # Up to this share of the samples may beat the wire by a fault of their own.
 _POOR_ERROR = 0.15
-_MIXED_GPUS = "ran on different GPUs"  # A Trace names one GPU, so only the parser's warning tells of others.
 
 
 class Series(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,7 +55,7 @@ class Fit(msgspec.Struct, frozen=True, kw_only=True):
 
 def fit_cluster(trace: Trace, catalog: Catalog) -> tuple[ClusterFile, Fit]:
     name = trace.inputs[0].path + (" and the rest" if len(trace.inputs) > 1 else "") if trace.inputs else "the trace"
-    if any(_MIXED_GPUS in warning for warning in trace.warnings):
+    if any(note.code is Code.MIXED_GPUS for note in trace.notes):
         raise InputError(f"{name}: the tests ran on different kinds of GPU; calibrate each cluster on its own files")
     stated, usual = trace.facts, cluster_of(trace.facts, catalog)
     samples, notes = samples_of(trace, usual, name)

@@ -11,12 +11,11 @@ from commtrace.replay.collectives.constants import Tuning
 from commtrace.replay.collectives.option import Option, blend
 from commtrace.replay.collectives.paths import UNCALIBRATED, paths_of
 from commtrace.replay.collectives.placement import Placement
+from commtrace.replay.collectives.topology import NVLINK_HOP_US, PCIE_HOP_US
 from commtrace.trace.operations import RING_PASSES, Op, bus_factor
 
 # Microseconds under LL, LL128 and Simple.
 _BASE_US = (6.6, 14.0, 8.4)
-_NVLINK_HOP_US = (0.6, 1.9, 3.4)
-_PCIE_HOP_US = (1.0, 2.5, 5.7)
 _LL128_NETWORK_HOPS = 4.0 / 2.7
 # LL sends 4 bytes of data in 8, and LL128 120 in 128.
 _LL_SHARE, _LL128_SHARE = 4 / 8, 120 / 128
@@ -128,7 +127,7 @@ class _Group:
         """Those allowed, with Simple last."""
         node, shared, factors, pcie = self.node, self.shared, self.factors, self.cluster.scale_up == "pcie"
         launch_s = node.launch_us * 1e-6 * factors.launch_latency / _BASE_US[0]
-        hop_us, scale = _PCIE_HOP_US if pcie else _NVLINK_HOP_US, 1e-6 * factors.scale_up_latency
+        hop_us, scale = PCIE_HOP_US if pcie else NVLINK_HOP_US, 1e-6 * factors.scale_up_latency
         rate, hop_s = self.paths.local * node.ring_efficiency, self.paths.hop_s
         simple_hops = 1 + self.fabric.fence_us / self.fabric.hop_us
         rows = (

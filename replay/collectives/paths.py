@@ -5,12 +5,11 @@ from typing import NamedTuple
 from commtrace.hardware.cluster import Calibration, Cluster
 from commtrace.replay.collectives.constants import Tuning
 from commtrace.replay.collectives.placement import SMALLEST_NIC_GBPS, Placement
+from commtrace.replay.collectives.topology import topology_of
 from commtrace.runtime.units import BYTES_PER_S_PER_GBPS
 
 UNCALIBRATED = Calibration()
 
-# An A100's NVLink and PCIe, for a cluster whose GPU is unknown.
-_PLAIN_BYTES_PER_S = {"switch": 300e9, "mesh": 300e9, "pcie": 31e9}
 _PCIE_4_GB_PER_S = 32
 # Up to four cards share a CPU socket. Eight reach 0.40 of PCIe's rate (RTX PRO 6000) where two reach 0.65 (L40S).
 _GPUS_PER_SOCKET, _TWO_SOCKET_SHARE = 4, 0.40 / 0.65
@@ -35,14 +34,15 @@ def paths_of(cluster: Cluster, placement: Placement, tuning: Tuning) -> Paths:
     factors, fabric, gpu = cluster.calibration or UNCALIBRATED, tuning.fabric, cluster.gpu
     old_host = fabric.plug_in and gpu is not None and gpu.pcie_gb_per_s <= _PCIE_4_GB_PER_S
     efficiency = fabric.efficiency * (tuning.shared.old_host_share if old_host else 1) * factors.network_bandwidth
-    node, per_gpu = cluster.node_bytes_per_s, cluster.node_bytes_per_s / cluster.gpus_per_node
+    domain, rack, spine = topology_of(cluster, tuning)
+    node, per_gpu = cluster.node_bytes_per_s, rack.bytes_per_s
     inlet = min(_inlet_bytes_per_s(cluster), fabric.node_ceiling_gb_per_s * 1e9 / cluster.gpus_per_node)
-    share = per_gpu * cluster.domain_gpus * placement.nic_share
+    share = per_gpu * domain.gpus * placement.nic_share
     nics = min(share, inlet * placement.ranks_per_node)
     rails = min(nics, max(node, per_gpu * tuning.shared.rack_nics))
     nic = min(nics, inlet, max(per_gpu, min(node, SMALLEST_NIC_GBPS * BYTES_PER_S_PER_GBPS)))
-    uplink = share * placement.nodes / placement.racks / cluster.oversubscription
-    sheet = cluster.scale_up_bytes_per_s or _PLAIN_BYTES_PER_S[cluster.scale_up]
+    uplink = spine.bytes_per_s * domain.gpus * placement.nic_share * placement.nodes / placement.racks
+    sheet = domain.bytes_per_s
     local_share, peer_share = _local_shares(cluster, placement.ranks_per_node)
     return Paths(
         sheet * local_share * factors.scale_up_bandwidth,
@@ -51,8 +51,8 @@ def paths_of(cluster: Cluster, placement: Placement, tuning: Tuning) -> Paths:
         nics * efficiency,
         rails * efficiency,
         nic * efficiency,
-        uplink * efficiency if placement.racks > 1 and cluster.oversubscription > 1 else float("inf"),
-        fabric.hop_us * 1e-6 * factors.network_latency,
+        uplink * efficiency if placement.racks > 1 and spine.bytes_per_s < rack.bytes_per_s else float("inf"),
+        (spine if placement.racks > 1 else rack).latency_s,
     )
 
 

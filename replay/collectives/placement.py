@@ -1,10 +1,12 @@
 """Where a group's ranks sit, as far as the cost of its collectives cares."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from commtrace.hardware.cluster import Cluster
+from commtrace.replay.collectives.topology import topology_of
 
 # The facts give no NIC count. A node with less than this per GPU is taken to have fewer NICs than GPUs.
 SMALLEST_NIC_GBPS = 100
@@ -26,9 +28,11 @@ def placement_of(members: Sequence[int], cluster: Cluster) -> Placement:
 
     Each rank brings its own share of the NICs, so the domain with the fewest members sets the group's pace.
     """
-    nodes, fewest = _spread(members, cluster.domain_gpus)
-    racks, _ = _spread(members, max(cluster.gpus_per_node * cluster.nodes_per_rack, cluster.domain_gpus))
-    return Placement(len(members), nodes, racks, fewest / cluster.domain_gpus)
+    domain, rack, _ = topology_of(cluster)
+    by_size = domain.gpus > cluster.gpus_per_node and len(members) > 2
+    nodes, fewest = (_packed if by_size else _spread)(members, int(domain.gpus))
+    racks = nodes if by_size and rack.gpus == domain.gpus else _spread(members, int(rack.gpus))[0]
+    return Placement(len(members), nodes, min(racks, nodes), fewest / domain.gpus)
 
 
 def placement_alone(members: Sequence[int], cluster: Cluster) -> Placement:
@@ -36,6 +40,14 @@ def placement_alone(members: Sequence[int], cluster: Cluster) -> Placement:
     placement = placement_of(members, cluster)
     one_nic = min(1.0, SMALLEST_NIC_GBPS / cluster.node_gbps) * cluster.gpus_per_node / cluster.domain_gpus
     return placement._replace(nic_share=max(placement.nic_share, one_nic))
+
+
+def _packed(members: Sequence[int], block: int) -> tuple[int, int]:
+    """As `_spread`, for domains of many nodes. A job takes about as many GPUs from each, so only sizes count."""
+    ends = (members[0], members[-1]) if isinstance(members, range) else members
+    stride = (max(ends) - min(ends)) / (len(members) - 1)
+    blocks = min(len(members), math.ceil(len(members) * stride / block - 1e-9))
+    return blocks, len(members) // blocks
 
 
 def _spread(members: Sequence[int], block: int) -> tuple[int, int]:

@@ -27,7 +27,7 @@ def dispatch(
     on_passes: Callable[[float], None] = lambda passes: None,
 ) -> tuple[Simulation, list[Seat]]:
     """The finished simulation, and where each job ran. Every job must fit the empty cluster."""
-    simulation = Simulation([tenant.entrant for tenant in tenants], policy)
+    simulation = Simulation([tenant.job for tenant in tenants], policy)
     free_gpus, seats = np.full(nodes, cluster.gpus_per_node), dict[int, Seat]()
     waiting, unfinished = deque(sorted(range(len(tenants)), key=lambda job: tenants[job].entry.arrival_s)), len(tenants)
     while unfinished:

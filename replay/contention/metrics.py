@@ -64,7 +64,7 @@ def _job(simulation: Simulation, job: int, tenant: Tenant, seat: Seat, cluster: 
         alone_step_s=alone_step_s,
         slowdown=step_s / alone_step_s,
         compute_s=tenant.compute_s,
-        exposed_comm_s=max(0.0, step_s - tenant.entrant.unhindered.step_s),
+        exposed_comm_s=max(0.0, step_s - tenant.job.unhindered.step_s),
         usd=price * tenant.gpus * (end_s - start_s) / SECONDS_PER_HOUR if price else None,
         plain_bytes=float(run["plain_bytes"]),
         compressed_bytes=float(run["compressed_bytes"]),

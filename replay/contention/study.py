@@ -20,7 +20,7 @@ _MAX_PASSES = 10_000_000
 
 
 def check_length(tenant: Tenant) -> None:
-    passes = tenant.entrant.passes
+    passes = tenant.job.passes
     if passes > _MAX_PASSES or passes * len(tenant.workload.duration_s) > 10 * MAX_CHUNKS:
         raise InputError(
             f"steps = {tenant.entry.steps} would replay {passes * len(tenant.workload.duration_s):,} "
@@ -29,10 +29,10 @@ def check_length(tenant: Tenant) -> None:
 
 
 def study(tenants: Sequence[Tenant], file: JobsFile, cluster: Cluster, policies: Mapping[str, Policy]) -> Contention:
-    entrants, outcomes = [tenant.entrant for tenant in tenants], []
+    jobs, outcomes = [tenant.job for tenant in tenants], []
     for policy in policies.values():
-        check_chunks(entrants, policy)
-    with progress("Replaying", len(policies) * sum(entrant.passes for entrant in entrants)) as advance:
+        check_chunks(jobs, policy)
+    with progress("Replaying", len(policies) * sum(job.passes for job in jobs)) as advance:
         for name, policy in policies.items():
             simulation, seats = dispatch(tenants, cluster, file.nodes, policy, file.seed, advance)
             outcomes.append(outcome_of(name, policy, simulation, tenants, seats, cluster))

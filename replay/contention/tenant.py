@@ -17,7 +17,7 @@ from commtrace.replay.contention.jobs_file import JobEntry, JobsFile
 from commtrace.replay.contention.network import Usage, port_loads
 from commtrace.replay.contention.placement import Numbers
 from commtrace.replay.engine import run
-from commtrace.replay.engine.entrant import Entrant
+from commtrace.replay.engine.job import Job
 from commtrace.replay.engine.links import links_from, own_loads
 from commtrace.replay.replayer import Replayer
 from commtrace.replay.workload import NO_TRANSFER, Link, Work, Workload
@@ -45,18 +45,18 @@ class Tenant:
     warnings: tuple[str, ...] = ()
 
     @cached_property
-    def entrant(self) -> Entrant:
+    def job(self) -> Job:
         """A recording of several steps runs whole, as often as comes closest to the steps asked for."""
-        return Entrant(self.workload, max(1, round(self.entry.steps / self.workload.steps)))
+        return Job(self.workload, max(1, round(self.entry.steps / self.workload.steps)))
 
     @property
     def steps(self) -> float:
-        return self.entrant.passes * self.workload.steps
+        return self.job.passes * self.workload.steps
 
     @cached_property
     def compute_s(self) -> float:
         """Per step, on the mean GPU."""
-        return busy_s(self.entrant.unhindered, Work.COMPUTE, Work.COPY)
+        return busy_s(self.job.unhindered, Work.COMPUTE, Work.COPY)
 
     @cached_property
     def gpus_by_node(self) -> Numbers:

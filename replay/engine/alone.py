@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from commtrace.replay.engine.entrant import Entrant
+from commtrace.replay.engine.job import Job
 from commtrace.replay.engine.policy import Policy
 from commtrace.replay.engine.run import run
 from commtrace.replay.workload import Timeline, Workload
@@ -25,9 +25,9 @@ def effect_alone(workload: Workload, policy: Policy) -> tuple[str, int | None]:
 
 def _one_stream_per_queue(workload: Workload) -> bool:
     """Whether the streams already send in ready order, one at a time. Freeing a transfer moves its delay."""
-    entrant, graph, movable = Entrant(workload), workload.graph, workload.transfers.movable
+    job, graph, movable = Job(workload), workload.graph, workload.transfers.movable
     is_movable = np.append(movable, False)[graph.transfer]
-    queue = entrant.sender_sets[graph.transfer[is_movable]].astype(np.int64)
+    queue = job.sender_sets[graph.transfer[is_movable]].astype(np.int64)
     pairs = np.unique(queue * len(graph.stream_rank) + graph.stream[is_movable])
     one_to_one = len(pairs) == len(np.unique(queue)) == len(np.unique(graph.stream[is_movable]))
     return one_to_one and not workload.delay_s[is_movable].any()
@@ -39,7 +39,7 @@ def run_alone(workload: Workload, policy: Policy) -> Timeline:
     from commtrace.replay.engine.simulation import Simulation
 
     within_job = Policy(policy.summary, ordering=policy.ordering, chunk_bytes=policy.chunk_bytes)
-    simulation = Simulation([Entrant(workload)], within_job)
+    simulation = Simulation([Job(workload)], within_job)
     simulation.start(0, [{}] * len(workload.routes), [route.load for route in workload.routes])
     while not simulation.advance():
         pass

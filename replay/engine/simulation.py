@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from commtrace.replay.engine.board import JOB, Board, Records
 from commtrace.replay.engine.compiling import taking_kernel
-from commtrace.replay.engine.entrant import Entrant
 from commtrace.replay.engine.heap import ENTRY, push
+from commtrace.replay.engine.job import Job
 from commtrace.replay.engine.links import Links, Loads, Unsigned, links_from, own_loads
 from commtrace.replay.engine.order import order_of
 from commtrace.replay.engine.policy import Policy
@@ -37,8 +37,8 @@ def _joined(parts: Sequence[Indices], firsts: Indices) -> Indices:
     return np.concatenate([np.where(part < 0, part, part + firsts[job]) for job, part in enumerate(parts)])
 
 
-def check_chunks(entrants: Sequence[Entrant], policy: Policy) -> None:
-    chunks = sum(entrant.passes * (entrant.chunk_counts(policy) - 1).sum() for entrant in entrants)
+def check_chunks(jobs: Sequence[Job], policy: Policy) -> None:
+    chunks = sum(each.passes * (each.chunk_counts(policy) - 1).sum() for each in jobs)
     if chunks > MAX_CHUNKS:
         raise UsageError(
             f"a chunk size of {format_bytes(policy.chunk_bytes)} would make {chunks:,.0f} more transfers, and the "
@@ -51,9 +51,9 @@ _VECTOR = 16
 
 
 class Simulation:
-    def __init__(self, entrants: Sequence[Entrant], policy: Policy) -> None:
-        check_chunks(entrants, policy)
-        self.entrants, self._rank = entrants, policy.rank or unranked
+    def __init__(self, jobs: Sequence[Job], policy: Policy) -> None:
+        check_chunks(jobs, policy)
+        self.jobs, self._rank = jobs, policy.rank or unranked
         self._weighting = policy.weightings.index(policy.weighting) if policy.weighting else 0
         self._rules = Rules(
             prioritised=policy.prioritised,
@@ -64,15 +64,15 @@ class Simulation:
             compression=policy.compression,
             watches_idle=policy.weighting == "idle",
         )
-        tasks = [entrant.tasks(policy) for entrant in entrants]  # This also checks each workload.
-        self._graphs = [released(entrant.workload, policy.ordering != "recorded") for entrant in entrants]
+        tasks = [each.tasks(policy) for each in jobs]  # This also checks each workload.
+        self._graphs = [released(each.workload, policy.ordering != "recorded") for each in jobs]
         self._first_op = _firsts([len(graph.stream) for graph in self._graphs])
         self._first_transfer = _firsts([len(own) for own in tasks])
-        self._first_route = _firsts([len(entrant.workload.routes) for entrant in entrants])
-        self._first_mark = _firsts([entrant.passes + 1 for entrant in entrants])
+        self._first_route = _firsts([len(each.workload.routes) for each in jobs])
+        self._first_mark = _firsts([each.passes + 1 for each in jobs])
         self._join_graphs(self._graphs)
         self.state = self._blank_state(tasks)
-        self._jobs, self._rates = np.zeros(len(entrants), JOB), np.ones(len(self.state.ways))
+        self._jobs, self._rates = np.zeros(len(jobs), JOB), np.ones(len(self.state.ways))
         self._loads: dict[int, list[Loads]] = {}  # Of the running jobs, per route.
         self._ports: dict[int, set[Any]] = {}
         self._network: tuple[Links, Records, Board, Unsigned] | None = None
@@ -102,7 +102,7 @@ class Simulation:
         """Of the job's last pass."""
         first, ends_with, progress = self._first_op[job], self._graphs[job].ends_with, self._progress
         return Timeline(
-            self.entrants[job].workload,
+            self.jobs[job].workload,
             progress.start_s[first : first + len(ends_with)],
             progress.end_s[first + ends_with],
             progress.met_s[self._first_transfer[job] : self._first_transfer[job + 1]],
@@ -110,8 +110,8 @@ class Simulation:
 
     def start(self, job: int, port_loads: Sequence[Loads], rates: Sequence[float]) -> None:
         """Starts a job now. Per route: the shared links that it fills, whose names must sort, and its `Links.rate`."""
-        entrant, clock, ways = self.entrants[job], self.state.clock[0], self.ways(job)
-        routes, transfers = entrant.workload.routes, entrant.workload.transfers
+        each, clock, ways = self.jobs[job], self.state.clock[0], self.ways(job)
+        routes, transfers = each.workload.routes, each.workload.transfers
         self._ports[job], self._network = {port for loads in port_loads for port in loads}, None
         self._loads[job] = [
             {(job, name): load for name, load in own.items()} | dict(shared)
@@ -123,8 +123,8 @@ class Simulation:
         contended = np.array([bool(loads) for loads in self._loads[job]], np.bool_)[transfers.route]
         own_transfers = slice(self._first_transfer[job], self._first_transfer[job + 1])
         self._costs.watched[own_transfers] = transfers.movable | (contended & (transfers.wire_s > 0))
-        self._jobs[job]["compute_gpu_s"] = entrant.compute_gpu_s / entrant.workload.steps
-        self._jobs[job]["bottleneck_s"] = _bottleneck_s(entrant.route_wire_s, port_loads) / entrant.workload.steps
+        self._jobs[job]["compute_gpu_s"] = each.compute_gpu_s / each.workload.steps
+        self._jobs[job]["bottleneck_s"] = _bottleneck_s(each.route_wire_s, port_loads) / each.workload.steps
         clock["arrivals"] = push(self.state.arrivals, int(clock["arrivals"]), self.now_s, ~job)
 
     def advance(self, until_s: float = np.inf) -> list[int]:
@@ -153,7 +153,7 @@ class Simulation:
             _joined([graph.before for graph in graphs], self._first_op),
             _joined([graph.after for graph in graphs], self._first_op),
         )
-        tables = [entrant.workload.transfers for entrant in self.entrants]
+        tables = [each.workload.transfers for each in self.jobs]
         self._costs = Costs(
             transfer,
             np.concatenate([graph.duration_s for graph in graphs]),
@@ -173,8 +173,8 @@ class Simulation:
         queues = np.zeros(first_queue[-1], QUEUE)
         first_queued = _firsts(np.bincount(tasks["queue"][tasks["queue"] != NONE], minlength=len(queues)))
         queues["first"] = first_queued[:-1]
-        watches = np.concatenate([entrant.watches for entrant in self.entrants])
-        first_watch = _firsts([len(entrant.watches) for entrant in self.entrants])
+        watches = np.concatenate([each.watches for each in self.jobs])
+        first_watch = _firsts([len(each.watches) for each in self.jobs])
         watches["first_op"] += np.repeat(self._first_op[:-1], np.diff(first_watch))
         runs = np.zeros(jobs, RUN)
         runs["first_op"], runs["closing_op"] = self._first_op[:-1], self._first_op[1:] - 1
@@ -202,7 +202,7 @@ class Simulation:
         dropped = idle_links([loads for own in self._loads.values() for loads in own], named)
         ports = sorted(named - dropped)
         loads_by_route: list[Loads] = [{}] * len(self.state.ways)
-        uses = np.zeros((len(self.entrants), len(ports)), np.bool_)
+        uses = np.zeros((len(self.jobs), len(ports)), np.bool_)
         for job, own in self._loads.items():
             routes = slice(self._first_route[job], self._first_route[job + 1])
             loads_by_route[routes] = [_without(loads, dropped) for loads in own]

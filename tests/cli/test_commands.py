@@ -108,4 +108,4 @@ def test_a_wrong_call_is_one_line_and_status_2(cli, write, flags, cause):
 
 
 def test_text_from_an_input_cannot_drive_the_terminal(cli, write):
-    assert "\x1b" not in cli.text("parse", write(RUN + 'framework = "\\u001b[2J[bold]x"\n'))
+    assert "\x1b" not in cli.run("parse", write(RUN + 'unmodelled = "\\u001b[2J[bold]x"\n')).output

@@ -77,7 +77,7 @@ def test_a_group_inside_an_nvl72_never_touches_the_network():
     assert slow.link == Link.SCALE_UP
 
 
-@pytest.mark.parametrize(("op", "group", "sent"), [("send_recv", [64, 96], 1), ("all_gather", range(64, 96, 8), 3 / 4)])
+@pytest.mark.parametrize(("op", "group", "sent"), [("send_recv", [0, 96], 1), ("all_gather", range(0, 256, 64), 3 / 4)])
 def test_a_gb200_that_crosses_domains_has_its_own_nic(op, group, sent):
     target = cluster(gpu="gb200")
     cost = collective_cost(target, Op(op), GIB, placement_of(group, target))

@@ -53,7 +53,7 @@ def test_an_override_changes_only_its_keys_and_leaves_the_shipped_catalog(write)
 def test_a_file_may_price_its_own_gpu(write):
     catalog = load_catalog(write(OWN_GPU))
     assert catalog.usd_per_gpu_hour("x1") == 1.5
-    assert catalog.gpu("x1").peak_flops_per_s("fp8") == 100e12
+    assert catalog.gpu("x1").best_of(["fp8", "bf16"]) == "bf16"
 
 
 @pytest.mark.parametrize(

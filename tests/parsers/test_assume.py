@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from commtrace.parsers.assume import assumed_facts
+from commtrace.parsers.assume.items import assumed_facts
 from commtrace.runtime.errors import InputError, UsageError
 
 LLAMA = {
@@ -36,7 +36,7 @@ def test_other_model_families_use_other_names(facts_of):
     gpt2 = {"n_embd": 768, "n_layer": 12, "n_head": 12, "n_inner": None, "activation_function": "gelu_new"}
     assert facts_of(gpt2) == {"layers": 12, "hidden": 768, "heads": 12, "gated_mlp": False, "tied_embeddings": True}
     moe = facts_of(LLAMA | {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768})
-    assert (moe["experts"], moe["top_k"], moe["ffn"]) == (128, 8, 768)
+    assert (moe["experts"], moe["top_k"], moe["expert_ffn"]) == (128, 8, 768)
 
 
 def test_a_models_folder_stands_for_its_config(write):
@@ -53,6 +53,7 @@ def test_a_deepspeed_config_gives_its_settings_and_defaults(facts_of):
     assert facts_of(config) == {
         "zero": 3,
         "offload": "all",
+        "offload_device": "nvme",
         "precision": "bf16",
         "global_batch": 512,
         "bucket_bytes": 400_000_000,
@@ -91,3 +92,49 @@ def test_an_unusable_config_is_refused(write, content, cause):
 def test_a_missing_file_is_a_wrong_call():
     with pytest.raises(UsageError, match="no such file"):
         assumed_facts(["x" * 5000])
+
+
+def test_deepspeeds_stage_3_settings_are_read_in_its_own_units(facts_of):
+    zero = {
+        "stage": 3,
+        "stage3_prefetch_bucket_size": 5e6,
+        "stage3_param_persistence_threshold": 0,
+        "stage3_max_reuse_distance": 1e9,
+        "mics_shard_size": 8,
+        "zero_quantized_weights": True,
+        "zero_quantized_gradients": True,
+        "offload_optimizer": {"device": "cpu", "ratio": 0.3},
+    }
+    facts = facts_of({"zero_optimization": zero, "bf16": {"enabled": True}, "communication_data_type": "fp32"})
+    expected = {"prefetch_bytes": 10**7, "persistent_params": 0, "reused_params": 5 * 10**8, "shard_size": 8}
+    expected |= {"quantized_weights": True, "quantized_gradients": True, "offload_fraction": 0.3}
+    assert facts.items() >= (expected | {"reduce_precision": "fp32"}).items()
+    assert facts_of({"zero_optimization": zero | {"stage3_prefetch_bucket_size": 0}})["overlap_gather"] is False
+
+
+def test_a_deepspeed_key_that_is_not_modelled_is_named_if_it_is_on(facts_of):
+    config = {"zero_optimization": {"stage": 2, "next_year": 4}, "curriculum_learning": {"enabled": False}, "later": 0}
+    assert facts_of(config)["unmodelled"] == "next_year"
+
+
+def test_a_config_takes_what_it_leaves_out_from_its_class(facts_of):
+    facts = facts_of({"model_type": "gemma3", "text_config": {"model_type": "gemma3_text", "hidden_size": 2560}})
+    assert (facts["vocab"], facts["heads"], facts["head_dim"], facts["gated_mlp"]) == (262_208, 8, 256, True)
+    assert (facts["window"], facts["full_attention_every"]) == (4096, 6)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_type": "t5", "d_model": 512, "num_layers": 6, "is_encoder_decoder": True},
+        {"model_type": "rwkv", "hidden_size": 512, "num_hidden_layers": 6},
+        LLAMA | {"model_type": "next_year", "ssm_width": 64},
+        LLAMA | {"layer_types": ["full_attention", "wavelet"]},
+    ],
+)
+def test_a_model_of_other_layers_gets_no_shape(facts_of, config):
+    assert facts_of(config) == {"architecture": "other"}
+
+
+def test_a_family_that_is_not_known_is_read_as_a_plain_decoder_and_named(facts_of):
+    assert facts_of(LLAMA | {"model_type": "next_year"}) == LLAMA_FACTS | {"unmodelled": "model_type=next_year"}

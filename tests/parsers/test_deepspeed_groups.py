@@ -5,7 +5,9 @@ import re
 import pytest
 
 from commtrace import api
-from tests.parsers.deepspeed_lines import MIB, call, dump, text_of
+from tests.parsers.deepspeed_lines import MIB, call, dump, step, text_of
+from tests.parsers.test_megatron import CORE
+from tests.parsers.test_megatron import dump as megatron_dump
 
 KIB = 1024
 EVERY_RANK = [0, 1, 2, 3]
@@ -93,3 +95,23 @@ def test_the_bus_factor_and_the_shards_are_those_of_the_group(write):
 def test_a_group_field_is_never_evaluated(write):
     (row,) = api.parse(write(text_of(call() + " | group: [1 // 0]"))).rows
     assert row.group == "dp"
+
+
+def test_quantised_gradients_go_round_a_node_and_then_across_nodes(write):
+    settings = dump(fp16_enabled=True, gradient_accumulation_steps=1, world_size=16, zero_optimization_stage=3)
+    settings += dump(zero_config="stage=3 zero_quantized_gradients=True")
+    gradient = [call("all_to_all_single", 1, size, world=16) for size in (8 * MIB, 16 * KIB, MIB, 2 * KIB)]
+    steps = (line for n in (1, 2, 3) for line in (*gradient, *gradient, step(n, 100 * n)))
+    parsed = api.parse(write(text_of(settings, *steps)))
+    sizes = {row.size_bytes: row.group_size for row in parsed.rows}
+    assert sizes == {8 * MIB: 8, 16 * KIB: 8, MIB: 2, 2 * KIB: 2}
+    assert parsed.run["params"] == 2 * 2 * 8 * MIB
+
+
+def test_megatrons_arguments_place_the_slices_and_the_tied_embedding_of_a_pipeline(write):
+    shape = {"tensor_model_parallel_size": 4, "padded_vocab_size": 8192, "deepspeed": True}
+    calls = [call(op, 1, size, world=16) for op, size in (("send", MIB), ("all_gather", MIB), ("all_reduce", 8 * MIB))]
+    steps = (line for n in (1, 2, 3) for line in (*calls, step(n, 100 * n)))
+    parsed = api.parse(write(megatron_dump(CORE | shape) + text_of(dump(world_size=2), *steps)))
+    logged = {(row.op, row.group, row.group_size, row.size_bytes) for row in parsed.rows if row.source == "measured"}
+    assert logged == {("send", "pp", 2, MIB), ("all_gather", "tp", 4, 4 * MIB), ("all_reduce", "embedding", 2, 8 * MIB)}

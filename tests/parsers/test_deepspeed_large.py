@@ -11,10 +11,10 @@ from polars.testing import assert_frame_equal
 from pytest import approx
 
 from commtrace import api
-from commtrace.parsers import lines, log_batches, logs
 from commtrace.parsers.formats.deepspeed import FORMAT
-from commtrace.parsers.lines import line_blocks
-from commtrace.parsers.sources import Source
+from commtrace.parsers.io import lines, log_batches, logs
+from commtrace.parsers.io.lines import line_blocks
+from commtrace.parsers.io.sources import Source
 from tests.parsers.deepspeed_lines import MIB, SUMMARY, call, row, step, text_of, timers, training
 
 CALLS = st.builds(

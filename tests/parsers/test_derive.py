@@ -13,12 +13,12 @@ JOB = {"gpus": 8, "tp": 2, "pp": 2, "layers": 4, "hidden": 1024, "vocab": 8192, 
 ACTIVATION_BYTES = 1024 * 1024 * 2
 
 
-def derived(formats=("Megatron log",), facts=None, **tables):
+def derived(facts=None, **tables):
     facts = Facts().learn(
         Origin.MEASURED, **JOB | {"framework": "megatron-lm", "steps": 1, "overlap_dp": False} | (facts or {})
     )
     frames = {name: pl.DataFrame(rows) for name, rows in tables.items()}
-    return derive(Trace.of(facts, inputs=[Input("run.log", formats)], **frames))
+    return derive(Trace.of(facts, inputs=[Input("run.log", ())], **frames))
 
 
 def rows(trace, source="derived"):
@@ -44,9 +44,14 @@ def test_the_llama_sample_by_hand(samples):
     gathers = found["tp", "all_gather", 8192 * 8192 * 2]
     assert (gathers.group_size, gathers.calls_per_step, gathers.calls) == (8, 32 * 122, 32 * 122 * 100)
     # The first stage logs 2,271,543,296 parameters, whose fp32 gradients lie in 5 chunks' buffers.
-    gradients = found["dp", "reduce_scatter", round(2_271_543_296 * 4 / 5)]
-    assert gradients.busbw_bytes_per_s == pytest.approx(2_271_543_296 * 4 / 0.362 * 7 / 8, rel=0.005)
-    assert gradients.lower_bound
+    # A timer covers them all, so the first chunk's, with the embedding, and the others' have one bandwidth.
+    first, others = sorted(
+        (row for key, row in found.items() if key[1] == "reduce_scatter" and key[0] == "dp" and row.mean_s),
+        key=lambda row: -row.size_bytes,
+    )
+    assert first.size_bytes + 4 * others.size_bytes == pytest.approx(2_271_543_296 * 4, abs=5)
+    assert first.busbw_bytes_per_s == pytest.approx(2_271_543_296 * 4 / 0.362 * 7 / 8, rel=0.005)
+    assert first.lower_bound
     assert (parsed.run["dp"], parsed.run["params"]) == (8, pytest.approx(70.56e9, rel=1e-3))
 
 
@@ -78,6 +83,24 @@ def test_a_logged_parameter_count_sizes_the_gradients_and_a_far_one_is_a_warning
     trace = derived(ranks=[{"rank": 0, "stage": 0, "params": 50_000_000}])
     assert ("dp", "all_reduce", 100_000_000) in rows(trace)
     assert "50 M" in trace.warnings[0]
+    assert (trace.facts.architecture, trace.facts.params) == ("other", None)
+
+
+def test_a_model_that_is_not_its_shape_has_the_logs_parameters_and_no_flops_or_memory():
+    trace = derived(ranks=[{"rank": 4 * stage, "stage": stage, "params": 50_000_000} for stage in (0, 1)])
+    assert (trace.facts.params, trace.facts.active_params) == (200_000_000, None)
+    prediction = api.replay(trace, {"gpu": "h100"}, assume={"gpu": "a100", "step_s": 0.1})
+    assert (prediction.mfu, prediction.memory) == (None, None)
+
+
+def test_the_micro_batches_of_a_step_give_the_batch():
+    assert derived(facts={"global_batch": None, "micro_batch": 2, "accumulation_steps": 5}).facts.global_batch == 20
+
+
+def test_dualpipes_two_copies_meet_in_mirrored_pairs():
+    trace = derived(facts={"tp": 1, "pp": 4, "gpus": 4, "global_batch": 8, "pipeline_schedule": "dualpipe"})
+    reducing = trace.events.filter(op="all_reduce").join(trace.groups, on="group")
+    assert sorted(reducing["ranks"].to_list()) == [[0, 3], [0, 3], [1, 2], [1, 2]]
 
 
 def test_a_gradient_timer_gives_the_quickest_ranks_time_or_the_slowest_stages():
@@ -122,9 +145,10 @@ def test_recorded_traffic_is_not_derived_as_well(name, op, size_bytes, roles):
     assert list(rows(derive(trace), "measured")) == [(name, op, size_bytes)]
 
 
-def test_nothing_is_derived_for_a_profile_or_a_plain_deepspeed_log():
+def test_nothing_is_derived_for_a_profile_or_beside_a_logger_that_sees_every_call():
     assert rows(derived(events=[{"rank": 0, "kind": "compute", "duration_ns": 5}])) == {}
-    assert rows(derived(formats=("DeepSpeed log", "run description"))) == {}
+    logged = [{"rank": 0, "op": "all_reduce", "size_bytes": 10**6}]
+    assert rows(derived(facts={"framework": "deepspeed"}, events=logged)) == {}
 
 
 def test_a_log_that_does_not_show_its_layout_asks_for_it():
@@ -135,7 +159,7 @@ def test_a_log_that_does_not_show_its_layout_asks_for_it():
 
 def test_a_description_derives_its_gpus_and_states_its_defaults(write):
     parsed = api.parse(write(description(gpus=None, dp=2, steps=10), "run.toml"))
-    assert (parsed.run["gpus"], parsed.run["params"]) == (8, 4 * 12 * 1024**2 + 8192 * 1024)
+    assert (parsed.run["gpus"], parsed.run["params"]) == (8, 4 * 12 * 1024**2 + (8192 + 9) * 1024)
     assert rows(parsed.trace)["tp", "all_reduce", ACTIVATION_BYTES].calls == 10 * 3 * (2 * 4 + 1)
     assert "recompute=none" in parsed.trace.hints[0]
 

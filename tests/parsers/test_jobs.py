@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from commtrace import api
 from commtrace.parsers.contract import ReadOptions
-from commtrace.parsers.jobs import sort_into_jobs
-from commtrace.parsers.pieces import read_pieces
-from commtrace.parsers.sources import sources_of
+from commtrace.parsers.io.sources import sources_of
+from commtrace.parsers.jobs.pieces import read_pieces
+from commtrace.parsers.jobs.sorting import sort_into_jobs
 
 
 def start(day=1, gpus=8, hour=10):

@@ -27,6 +27,8 @@ CORE = GPT | {
     "transformer_impl": "transformer_engine",
 }
 
+MOE = {"num_experts": 8, "moe_router_topk": 2, "moe_ffn_hidden_size": 512, "ffn_hidden_size": 4096}
+
 
 def dump(arguments):
     rows = (f"  {name} {'.' * (48 - len(name))} {value}\n" for name, value in sorted(arguments.items()))
@@ -107,6 +109,58 @@ def test_every_banner_gives_the_layout(parse, sizes, pp, cp):
         ),
         ({"use_torch_fsdp2": True, "overlap_grad_reduce": False}, {"zero": 3, "overlap_dp": True}),
         ({"use_megatron_fsdp": True, "data_parallel_sharding_strategy": "optim_grads"}, {"zero": 2}),
+        (
+            {"use_megatron_fsdp": True, "data_parallel_sharding_strategy": "optim_grads_params"}
+            | {"overlap_grad_reduce": False, "overlap_param_gather": False, "accumulate_allreduce_grads_in_fp32": True},
+            {"overlap_dp": True, "overlap_gather": True, "reduce_precision": "bf16"},
+        ),
+        ({"use_torch_fsdp2": True, "torch_fsdp2_reshard_after_forward": False}, {"reshard": False}),
+        ({"use_distributed_optimizer": True, "num_distributed_optimizer_instances": 2}, {"shard_size": 2}),
+        ({"fp4": "e2m1"}, {"precision": "nvfp4"}),
+        (
+            {"fp8": "e4m3", "fp8_recipe": "mxfp8", "fp8_param_gather": True},
+            {"precision": "mxfp8", "quantized_weights": True},
+        ),
+        ({"window_size": (128, 0), "window_attn_skip_freq": 2}, {"window": 128, "full_attention_every": 2}),
+        ({"window_size": (128, 0), "window_attn_skip_freq": [1, 1, 1, 0]}, {"full_attention_every": 4}),
+        (
+            {"experimental_attention_variant": "gated_delta_net", "linear_attention_freq": 4},
+            {"mixer": "gated-delta-net", "attention_layers": 1},
+        ),
+        ({"hybrid_override_pattern": "M*|M-"}, {"layer_pattern": "m*m-", "mixer": "mamba2", "chunk_layers": "2+2"}),
+        ({"hybrid_override_pattern": "MDMD"}, {"architecture": "other", "params": None}),
+        ({"decoder_num_layers": 4}, {"architecture": "other", "params": None}),
+        (
+            {"multi_latent_attention": True, "kv_lora_rank": 64, "qk_head_dim": 32, "qk_pos_emb_head_dim": 16},
+            {"kv_lora_rank": 64, "head_dim": 32, "rope_head_dim": 16, "q_lora_rank": None},
+        ),
+        ({"multi_latent_attention": False, "kv_lora_rank": 32}, {"kv_lora_rank": None}),
+        (
+            MOE | {"moe_layer_freq": [0, 1, 1, 1], "moe_shared_expert_intermediate_size": 256, "moe_latent_size": 128},
+            {"ffn": 4096, "expert_ffn": 512, "dense_layers": 1, "shared_expert_ffn": 256, "expert_hidden": 128},
+        ),
+        (MOE | {"moe_layer_freq": 2}, {"moe_every": 2, "dense_layers": None}),
+        (MOE | {"moe_expert_capacity_factor": 2.0}, {"capacity_factor": None}),
+        (MOE | {"moe_expert_capacity_factor": 2.0, "moe_pad_expert_input_to_capacity": True}, {"capacity_factor": 2}),
+        (
+            MOE | {"moe_token_dispatcher_type": "flex", "moe_flex_dispatcher_backend": "hybridep"},
+            {"token_dispatcher": "hybridep"},
+        ),
+        ({"recompute_granularity": "selective", "recompute_modules": ["mlp", "moe"]}, {"recompute_modules": "mlp+moe"}),
+        ({"ddp_num_buckets": 4, "cpu_offloading_num_layers": 1}, {"buckets": 4, "offloaded_layers": 1}),
+        ({"optimizer_cpu_offload": True, "optimizer_offload_fraction": 0.25}, {"offload_fraction": 0.25}),
+        (
+            {
+                "use_precision_aware_optimizer": True,
+                "exp_avg_dtype": "torch.bfloat16",
+                "exp_avg_sq_dtype": "torch.uint8",
+            },
+            {"moment_bytes": 3},
+        ),
+        ({"optimizer": "dist_muon", "attention_output_gate": True}, {"optimizer": "muon", "attention_gate": True}),
+        ({"pipeline_model_parallel_layout": "E(t)*3|t,mL"}, {"chunk_layers": "3+1"}),
+        ({"decoder_last_pipeline_num_layers": 1}, {"chunk_layers": "3+1"}),
+        ({"num_layers": 5, "account_for_loss_in_pipeline_split": True}, {"chunk_layers": "3+2"}),
         ({"use_tp_pp_dp_mapping": True}, {"rank_order": "tp-cp-ep-pp-dp"}),
         ({"optimizer_cpu_offload": True}, {"offload": "optimizer"}),
         ({"scatter_gather_tensors_in_pipeline": True}, {"scatter_gather": False}),
@@ -169,9 +223,15 @@ def test_glued_and_cut_parameter_lines_give_the_right_count_or_none(parse):
     assert ranks.select("rank", "stage", "params").rows() == [(8, 1, 38_000_000)]
 
 
-def test_features_that_are_not_modelled_are_named(parse):
-    (warning,) = parse(dump(CORE | {"multi_latent_attention": True})).trace.warnings
-    assert "multi-latent attention" in warning
+def test_settings_that_are_not_modelled_are_named_and_widen_the_range(parse):
+    quiet = {"next_years_switch": False, "next_years_log_dir": "x", "gtp_weight_remat_size": 1, "clip_grad": 1.0}
+    loud = {"zeta_attention": True, "expert_gtp_weight_remat_size": 2, "optimizer": "shampoo"}
+    traces = [parse(dump(CORE | more) + iteration(2, 900), assume={"gpu": "a100"}).trace for more in (quiet, loud)]
+    assert traces[0].warnings == ()
+    assert "sets expert_gtp_weight_remat_size, optimizer, zeta_attention, which" in traces[1].warnings[0]
+    known, unknown = (api.replay(trace, {"gpu": "h100"}) for trace in traces)
+    assert known.step_s == unknown.step_s
+    assert unknown.step_high_s > 1.02 * known.step_high_s
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import polars as pl
 
 from commtrace import api
-from commtrace.parsers.merge import merge
+from commtrace.parsers.combine.merge import merge
 from commtrace.trace.calls import collectives
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace

@@ -16,9 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from commtrace import api
-from commtrace.parsers import compression, lines
-from commtrace.parsers.lines import line_blocks
-from commtrace.parsers.sources import Source
+from commtrace.parsers.io import compression, lines
+from commtrace.parsers.io.lines import line_blocks
+from commtrace.parsers.io.sources import Source
 from commtrace.runtime.errors import CommtraceError
 from commtrace.runtime.files import zstd
 from tests.parsers.deepspeed_lines import call, text_of, training

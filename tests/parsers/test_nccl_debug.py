@@ -121,8 +121,8 @@ def test_the_path_for_large_logs_gives_the_same_events(samples, write, monkeypat
     lines = (samples / "nccl/synthetic_nccl_debug.log").read_text().splitlines(keepends=True)
     path = write("".join(("", " 3: ", "\x1b[0m", "50%\r")[n % 4] + text for n, text in enumerate(lines)))
     expected = api.load(samples / "nccl/synthetic_nccl_debug.log").events
-    monkeypatch.setattr("commtrace.parsers.log_batches.SIFT_FROM_BYTES", 0)
-    monkeypatch.setattr("commtrace.parsers.logs.log_formats", lambda: [nccl_debug.FORMAT])
+    monkeypatch.setattr("commtrace.parsers.io.log_batches.SIFT_FROM_BYTES", 0)
+    monkeypatch.setattr("commtrace.parsers.io.logs.log_formats", lambda: [nccl_debug.FORMAT])
     assert api.load(path).events.equals(expected)
 
 

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from commtrace.planning.bill import Plan
-from commtrace.planning.comparisons import cost_frontier, energy_frontier, enough_node_gbps
-from commtrace.planning.frontier import gap_between, hypervolume, outline, pareto, saving_at
-from commtrace.planning.goal import Goal
+from commtrace.planning.cost.bill import Plan
+from commtrace.planning.rank.comparisons import cost_frontier, energy_frontier, enough_node_gbps
+from commtrace.planning.rank.frontier import gap_between, hypervolume, outline, pareto, saving_at
+from commtrace.planning.rank.goal import Goal
 
 POINTS = [(1, 8), (2, 4), (3, 5), (4, 2), (5, 9)]
 A, B = [(1, 8), (2, 4), (4, 2)], [(1, 10), (3, 6), (5, 4)]

@@ -6,10 +6,10 @@ from pytest import approx
 
 from commtrace import api
 from commtrace.hardware.catalog import load_catalog
-from commtrace.planning.allocation import Allocation, coalesce, total_of
+from commtrace.planning.cost.allocation import Allocation, coalesce, total_of
+from commtrace.planning.cost.tariff import Tariff
+from commtrace.planning.evaluate.trial import split_by_capacity
 from commtrace.planning.question import Question
-from commtrace.planning.tariff import Tariff
-from commtrace.planning.trial import split_by_capacity
 
 A100, H100 = "a100-sxm-80gb", "h100-sxm"
 SPOT = Tariff(Question(pricing="spot"), load_catalog(), None)

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from commtrace import api
-from commtrace.planning import runner
+from commtrace.planning.evaluate import runner
 
 SPACE = {"gpu": "a100,h100", "gpus": "16,32", "tp": "auto", "pp": "1,2,4", "micro_batch": "1,2"}
 

@@ -2,17 +2,15 @@ import pytest
 
 from commtrace import api
 from commtrace.hardware.catalog import load_catalog
-from commtrace.planning.automatic import balanced_layout
-from commtrace.planning.candidate import dp_of
-from commtrace.planning.choices import values_of
-from commtrace.planning.explore import distinct, run_unless_slower
+from commtrace.planning.evaluate.search import distinct, run_unless_slower
+from commtrace.planning.prune.pruner import Pruner
 from commtrace.planning.question import Question
 from commtrace.planning.recorded import Recorded
-from commtrace.planning.sieve import Sieve
-from commtrace.planning.space import space_of
+from commtrace.planning.space.automatic import balanced_layout
+from commtrace.planning.space.candidate import dp_of
+from commtrace.planning.space.choices import values_of
+from commtrace.planning.space.dimensions import space_of
 from commtrace.trace.vocabulary import facts_from
-from commtrace.training.job import job_of
-from commtrace.training.memory import layer_activation_bytes, state_bytes
 
 # The worked example of Paddle's auto-tuner: a small model on one node.
 SMALL = {"gpu": "a100-sxm-80gb", "gpus": 8, "layers": 8, "hidden": 1024, "heads": 16, "vocab": 32000, "seq": 512}
@@ -23,12 +21,12 @@ SHAPELESS = {"layers": None, "hidden": None, "heads": None, "params": 6_700_000_
 def sieved(**dimensions):
     recorded = Recorded(facts_from(SMALL | {"global_batch": 8}), load_catalog())
     question = Question(space=LAYOUTS | {"recompute": "none"} | dimensions)
-    sieve = Sieve(question, recorded, space := space_of(question, recorded))
-    return space, sieve, [recorded.values | candidate for candidate in distinct(c for _, c in sieve.walk())]
+    pruner = Pruner(question, recorded, space := space_of(question, recorded))
+    return space, pruner, [recorded.values | candidate for candidate in distinct(c for _, c in pruner.walk())]
 
 
 def test_the_rules_leave_paddles_twenty_layouts_and_account_for_the_rest():
-    space, sieve, candidates = sieved()
+    space, pruner, candidates = sieved()
     micro_batches = {}
     for c in candidates:
         micro_batches.setdefault((dp_of(c), c["tp"], c["pp"]), []).append(c["micro_batch"])
@@ -38,8 +36,8 @@ def test_the_rules_leave_paddles_twenty_layouts_and_account_for_the_rest():
         **{layout: [1, 2] for layout in ((1, 2, 4), (2, 2, 2), (4, 2, 1))},
         **{layout: [1] for layout in ((1, 1, 8), (2, 1, 4), (4, 1, 2), (8, 1, 1))},
     }
-    assert sum(entry.count for entry in sieve.pruned) == space.size - 20
-    assert all(entry.reason for entry in sieve.pruned)
+    assert sum(entry.count for entry in pruner.pruned) == space.size - 20
+    assert all(entry.reason for entry in pruner.pruned)
 
 
 def test_with_every_dimension_open_the_rules_leave_paddles_236():
@@ -53,16 +51,16 @@ def test_with_every_dimension_open_the_rules_leave_paddles_236():
 
 
 def test_history_rules_run_13_of_the_20():
-    _, sieve, candidates = sieved()
+    _, pruner, candidates = sieved()
     tried = []
 
     def succeed(wave):
         tried.extend(wave)
         return [c for c in wave if c["micro_batch"] <= c["tp"] * c["pp"] / 2]
 
-    run_unless_slower(candidates, succeed, sieve)
+    run_unless_slower(candidates, succeed, pruner)
     assert len(tried) == 13
-    assert sum(entry.rule == "slower by history" for entry in sieve.pruned) == 7
+    assert sum(entry.rule == "slower by history" for entry in pruner.pruned) == 7
 
 
 def test_pruning_by_history_is_not_called_exact(plan):
@@ -73,18 +71,6 @@ def test_pruning_by_history_is_not_called_exact(plan):
 @pytest.mark.parametrize(("gpus", "tp", "pp"), [(8, 2, 2), (16, 2, 4), (32, 4, 4), (64, 4, 4)])
 def test_a_balanced_layout_is_near_the_cube_root(gpus, tp, pp):
     assert balanced_layout(gpus) == {"tp": tp, "pp": pp}
-
-
-@pytest.mark.parametrize(("zero", "gb"), [(0, 120), (1, 31.4), (2, 16.6), (3, 1.9)])
-def test_state_memory_is_that_of_the_zero_paper(zero, gb):
-    job = job_of(facts_from({"params": 7.5e9, "gpus": 64, "seq": 2048, "global_batch": 64, "zero": zero}))
-    assert state_bytes(job, 0) / 1e9 == pytest.approx(gb, abs=0.06)
-
-
-def test_activation_memory_is_that_of_korthikanti():
-    gpt3 = {"layers": 96, "hidden": 12288, "heads": 96, "seq": 2048, "gpus": 8, "tp": 8, "global_batch": 1}
-    job = job_of(facts_from(gpt3 | {"sequence_parallel": True, "recompute": "selective"}))
-    assert layer_activation_bytes(job) == 106_954_752
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from commtrace.trace.facts import Facts
 from tests.replay.workloads import Sketch
 
 MODEL = 'gpu = "a100-sxm-80gb"\nlayers = 4\nhidden = 2048\nseq = 1024\ngpus = 16\nglobal_batch = 16\n'
-BLOCKING = MODEL + "overlap_dp = false\n"
+BLOCKING = MODEL + "overlap_dp = false\nbucket_bytes = 1e9\n"
 CLUSTER = '[cluster]\ngpu = "a100-sxm-80gb"\nnodes = 8\nnodes_per_rack = 4\nnode_gbps = 200\noversubscription = 4\n'
 
 

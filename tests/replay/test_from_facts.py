@@ -1,17 +1,24 @@
+from collections import Counter
+
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from commtrace import api
-from commtrace.replay.constants import fitted_constants
+from commtrace.replay.builders.program.graph import LOCAL, Duty
+from commtrace.replay.builders.program.step import Scaling, Step
+from commtrace.replay.compute.constants import fitted_constants
 from commtrace.replay.engine import run
-from commtrace.replay.from_facts.graph import Slot
-from commtrace.replay.from_facts.step import Fit, Step
 from commtrace.replay.replayer import Replayer
+from commtrace.replay.workload import Link
 from commtrace.trace.model import Trace
 from commtrace.trace.vocabulary import facts_from
-from commtrace.training.job import job_of
+from commtrace.training.build import job_of
+from commtrace.training.program import program_of
+from commtrace.training.schedules import schedules
+from commtrace.training.slots import slots_of
 
 LLAMA_8B = {"layers": 32, "hidden": 4096, "heads": 32, "kv_heads": 8, "ffn": 14336, "gated_mlp": True, "vocab": 128256}
 RUN = LLAMA_8B | {"seq": 8192, "gpu": "h100", "gpus": 32, "global_batch": 256, "framework": "nemo", "step_s": 6.3}
@@ -25,36 +32,122 @@ def replayer(**facts):
     return Replayer(described(**facts), api.hardware())
 
 
-def hand_priced(prices, **facts):
-    """The step if only the given (backward, slot) cells cost anything: (compute_s, latency_s, wire_s)."""
+def step_of(**facts):
     setup = replayer(**facts).recorded
-    step = Step.of(job_of(setup.facts), setup.cluster, fitted_constants())
+    return Step.of(job_of(setup.facts), setup.cluster, fitted_constants())
+
+
+def hand_priced(prices, places=slice(None), **facts):
+    """The step if only the given duties cost anything, for each phase, or once where they are of a whole stage."""
+    step = step_of(**facts)
     step.table[..., :3] = 0
-    for (backward, slot), times_s in prices.items():
-        step.table[:, backward, slot, :3] = times_s
-    return run(step.workload(Fit())).step_s
+    for row, kind in enumerate(slots_of(step.job.pipeline).kinds):
+        for at, column in enumerate(step.columns):
+            time_s = prices.get(column.duty, 0)
+            time_s = sum(time_s[phase] for phase in kind.phases) if isinstance(time_s, tuple) else time_s
+            own = slice(None) if column.duty is Duty.COMPUTE else places
+            step.table[own, row, at, 0 if column.duty in LOCAL else 2] = time_s
+    return run(step.workload(Scaling())).step_s
 
 
-PASSES = {(0, Slot.COMPUTE): (1, 0, 0), (1, Slot.COMPUTE): (2, 0, 0)}
+PASSES = {Duty.COMPUTE: (1, 1, 1)}
+F, B, W = 1.0, 1.2, 0.8  # For a stage's whole share of the model.
 
 
 @pytest.mark.parametrize(
-    ("pp", "vpp", "m", "schedule"), [(4, 1, 8, "1f1b"), (8, 1, 3, "1f1b"), (4, 1, 8, "gpipe"), (4, 4, 8, "1f1b")]
+    ("schedule", "vpp", "bubble"),
+    [
+        ("gpipe", 1, lambda p: (p - 1) * (F + B + W)),
+        ("1f1b", 1, lambda p: (p - 1) * (F + B + W)),
+        ("1f1b", 4, lambda p: (p - 1) * (F + B + W) / 4),
+        ("zb-1p", 1, lambda p: (p - 1) * (F + B - W)),
+    ],
 )
-def test_a_pipelines_bubble_is_pp_minus_one_over_m_of_its_compute(pp, vpp, m, schedule):
-    step_s = hand_priced(PASSES, gpus=pp, pp=pp, vpp=vpp, global_batch=m, pipeline_schedule=schedule)
-    assert step_s == pytest.approx(3 * m * vpp * (1 + (pp - 1) / (m * vpp)))
+@pytest.mark.parametrize(("pp", "m"), [(2, 8), (4, 8), (8, 32)])
+def test_bubbles_are_their_closed_forms(schedule, vpp, bubble, pp, m):
+    prices = {Duty.COMPUTE: (F / vpp, B / vpp, W / vpp)}
+    step_s = hand_priced(prices, gpus=pp, pp=pp, vpp=vpp, global_batch=m, pipeline_schedule=schedule)
+    assert step_s == pytest.approx(m * (F + B + W) + bubble(pp))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "chunks", "bubble"),
+    [
+        ("zb-2p", 1, lambda p: p - 1),  # The stages meet for the gradient norm.
+        ("zbv", 2, lambda p: (p - 1) / 2),
+        ("dualpipe", 1, lambda p: (p / 2 - 1) * (3 + 1 - 2)),
+        ("dualpipev", 2, lambda p: (p - 1) * (3 + 1 - 2) / 2),
+    ],
+)
+@pytest.mark.parametrize(("pp", "m"), [(2, 8), (4, 8), (8, 32)])
+def test_bubbles_are_their_closed_forms_where_all_phases_take_as_long(schedule, chunks, bubble, pp, m):
+    step_s = hand_priced({Duty.COMPUTE: (1 / chunks,) * 3}, gpus=pp, pp=pp, global_batch=m, pipeline_schedule=schedule)
+    assert step_s == pytest.approx(3 * m + bubble(pp))
+
+
+def test_every_optimizer_waits_for_the_gradient_norm():
+    # The last of two stages ends its passes 2 s early, and then waits for the first.
+    assert hand_priced(PASSES | {Duty.OPTIMIZER: 5}, places=1, gpus=2, pp=2, global_batch=1) == pytest.approx(6 + 5)
+
+
+def test_a_gradient_goes_back_over_the_hop_that_its_activations_came():
+    step = step_of(gpus=16, tp=4, pp=4, global_batch=4)
+    wire_s = step.table[:, :, [column.duty for column in step.columns].index(Duty.SEND), 2]
+    forward, backward = wire_s[:-1, 0], wire_s[1:, 1]
+    assert list(forward) == list(backward)
+    assert forward[1] > 3 * forward[0] == 3 * forward[2]
+
+
+def test_groups_that_do_not_tile_the_nodes_go_at_the_pace_of_the_one_that_straddles():
+    def links(gpus_per_node):
+        replay = replayer(gpus=24, gpus_per_node=gpus_per_node, tp=4, global_batch=6).replay()
+        return {route.link for route in replay.forecast.workload.routes if route.group == "tp"}
+
+    assert (links(8), links(6)) == ({Link.SCALE_UP}, {Link.NETWORK})
+
+
+def test_tiny_kernels_take_as_long_as_their_launches():
+    small, smaller = (
+        replayer(seq=seq, hidden=64, heads=4, kv_heads=4, ffn=64, vocab=64, step_s=None) for seq in (32, 16)
+    )
+    launches = sum(
+        k.launches * n
+        for works in program_of(job_of(small.recorded.facts)).chunks[0].work
+        for work, n in works
+        for k in work.kernels
+    )
+    assert small.predict().compute_s == pytest.approx(smaller.predict().compute_s, rel=1e-3)
+    assert small.predict().compute_s >= 8 * launches * fitted_constants().host_s
+
+
+def test_a_new_model_widens_the_range():
+    assert api.replay(described(), {"model": "llama3-70b", "tp": 8}).errors["a new model"] >= 0.1
+
+
+def test_racks_of_72_have_no_cliff():
+    job = replayer(
+        **dict.fromkeys(LLAMA_8B),
+        model="deepseek-v3",
+        gpu="gb200",
+        gpus=1024,
+        pp=2,
+        ep=64,
+        global_batch=4096,
+        step_s=None,
+    )
+    steps_s = [job.predict(facts_from({"gpus": gpus})).step_s for gpus in range(1024, 2049, 128)]
+    assert max(steps_s) < 1.1 * min(steps_s)
 
 
 def test_overlapped_gradients_expose_only_their_last_bucket():
-    prices = PASSES | {(1, Slot.REDUCE): (0, 0, 1), (1, Slot.LATE_REDUCE): (0, 0, 1)}
+    prices = PASSES | {Duty.LAST_REDUCE: 1, Duty.LATE_REDUCE: 1}
     facts = {"global_batch": 64, "zero": 0, "bucket_bytes": 1_700_000_000}  # 16.06 GB of gradients make 10 buckets.
     assert hand_priced(prices, **facts, overlap_dp=False) == pytest.approx(2 * 3 + 1)
     assert hand_priced(prices, **facts, overlap_dp=True) == pytest.approx(2 * 3 + 1 / 10)
 
 
 def test_zero3_is_bound_by_its_gathers_once_they_outlast_compute():
-    prices = PASSES | {(backward, Slot.GATHER): (0, 0, 8) for backward in (0, 1)}
+    prices = PASSES | {Duty.GATHER: 8}
     assert hand_priced(prices, global_batch=64, zero=3) == pytest.approx(2 * 16 + 2 / 32)
 
 
@@ -101,6 +194,37 @@ def test_a_faster_network_never_lengthens_the_step(layout, node_gbps):
     assume(layout["pp"] == 1)  # A pipeline's transfers can meet on a link by chance.
     slow, fast = (replayer().replay(facts_from(layout | {"node_gbps": node_gbps * n})).timeline.step_s for n in (1, 2))
     assert fast <= slow * (1 + 1e-9)
+
+
+modern_layouts = st.fixed_dictionaries(
+    {
+        "model": st.sampled_from(["llama3-1b", "deepseek-v2-lite", "gpt-oss-20b"]),
+        "framework": st.sampled_from(["megatron-core", "deepspeed", "torchtitan"]),
+        "tp": st.sampled_from([1, 2]),
+        "cp": st.sampled_from([1, 2]),
+        "pp": st.sampled_from([1, 2, 4]),
+        "pipeline_schedule": st.sampled_from(sorted(schedules())),
+        "zero": st.integers(0, 3),
+        "shard_size": st.sampled_from([None, 2]),
+        "token_dispatcher": st.sampled_from(["alltoall", "allgather", "deepep"]),
+        "recompute": st.sampled_from(["none", "full"]),
+        "overlap_dp": st.booleans(),
+        "overlap_gather": st.booleans(),
+    }
+)
+
+
+@given(modern_layouts)
+def test_parse_and_replay_move_the_same_bytes(layout):
+    trace = described(**dict.fromkeys(LLAMA_8B), **layout, ep=1 if "llama" in layout["model"] else 4, step_s=None)
+    rows = trace.comm().filter(pl.col("op") != "recv").collect()
+    parsed = Counter()
+    for role, size_bytes, calls in rows.select("group_name", "size_bytes", "calls_per_step").rows():
+        parsed[role] += size_bytes * calls
+    workload, replayed = Replayer(trace, api.hardware()).replay().forecast.workload, Counter()
+    for route, size_bytes in zip(workload.transfers.route, workload.transfers.size_bytes, strict=True):
+        replayed[workload.routes[route].group] += size_bytes * len(workload.routes[route].senders)
+    assert replayed == pytest.approx(parsed)
 
 
 def test_folding_makes_the_work_independent_of_the_gpu_count():
@@ -227,6 +351,10 @@ def test_the_slowest_stage_of_a_mixed_pipeline_sets_the_pace():
         ({"tp": 3}, "does not divide 32 GPUs"),
         ({"global_batch": 100}, "does not divide global_batch=100"),
         ({"ep": 2}, "experts"),
+        ({"zero": 3, "hpz": 7}, "hpz=7 does not divide the 32"),
+        ({"zero": 2, "offload": "all"}, "offload=all is a part of ZeRO-3, and zero=2"),
+        ({"pp": 4, "global_batch": 32, "pipeline_schedule": "dualpipev"}, "needs twice pp=4"),
+        ({"pp": 2, "chunk_layers": "20+20"}, "40 layers in 2 chunks, and the job has layers=32"),
     ],
 )
 def test_a_layout_that_does_not_divide_is_refused(what_if, message):
@@ -264,6 +392,7 @@ def test_a_dense_model_does_not_inherit_top_k():
 
 
 def test_a_misspelt_framework_is_not_taken_silently():
-    assert "did you mean nemo?" in api.replay(described(framework="nemmo")).warnings[0]
+    with pytest.raises(api.UsageError, match="did you mean nemo"):
+        described(framework="nemmo")
     with pytest.raises(api.UsageError, match="unknown framework"):
         api.replay(described(), {"framework": "nemmo"})

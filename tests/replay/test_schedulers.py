@@ -5,7 +5,7 @@ import pytest
 
 from commtrace.replay.engine import run
 from commtrace.replay.engine.board import JOB
-from commtrace.replay.engine.entrant import Entrant
+from commtrace.replay.engine.job import Job
 from commtrace.replay.engine.simulation import Simulation, board_of
 from commtrace.replay.engine.state import SENDING
 from commtrace.replay.schedulers import SCHEDULER_NAMES, WEIGHTINGS, Options, alike_alone, engine_for, policies_for
@@ -74,7 +74,7 @@ def policy_of(name, **options):
 
 def started(entries, policy):
     """The simulation once the last job has arrived."""
-    simulation = Simulation([Entrant(workload, passes) for workload, _, _, passes in entries], policy)
+    simulation = Simulation([Job(workload, passes) for workload, _, _, passes in entries], policy)
     order = sorted(range(len(entries)), key=lambda job: entries[job][2])
     for job in order:
         workload, port_loads, arrival_s, _ = entries[job]

@@ -98,7 +98,7 @@ def test_schedulers_that_come_out_equal_get_a_sentence_and_no_table(cli, write):
 
 
 def test_advice_to_reorder_is_replayed_and_names_no_chunk_that_splits_nothing(write):
-    path = write(RUN + 'node_gbps = 200\ntp = 2\nzero = 3\nframework = "deepspeed"\noverlap_dp = true', "run.toml")
+    path = write(RUN + "node_gbps = 200\ntp = 2\nzero = 3\noverlap_dp = true", "run.toml")
     prediction = api.replay(path, scheduler="all")
     (advice,) = prediction.advice
     assert api.replay(path, **advice.what_if).step_s == pytest.approx(prediction.step_s - advice.saved_s)

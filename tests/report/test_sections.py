@@ -6,7 +6,7 @@ import msgspec
 import polars as pl
 import pytest
 
-from commtrace.analysis.diagnosis import Parts, RankFigures
+from commtrace.analysis.results import Parts, RankFigures
 from commtrace.report.layout import Chart, Page, Table, section
 from commtrace.report.pages.contend import contend_page
 from commtrace.report.pages.plan import plan_page

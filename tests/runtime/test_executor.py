@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 from polars.testing import assert_frame_equal
 
 from commtrace import api
-from commtrace.parsers import parts
+from commtrace.parsers.io import parts
 from commtrace.runtime.executor import executor_for
 
 

@@ -112,7 +112,7 @@ def test_a_config_is_read_with_a_float_for_its_stage_and_after_a_comment_or_fenc
 
 
 def test_blank_lines_that_expand_past_the_limit_are_refused_before_they_are_parsed(cli, write, monkeypatch):
-    monkeypatch.setattr("commtrace.parsers.log_batches.LineCleaner.clean", None)
+    monkeypatch.setattr("commtrace.parsers.io.log_batches.LineCleaner.clean", None)
     assert "expands more than" in cli.error("parse", write(gzip.compress(b"\n" * 2**24) * 160, "blank.gz"))
 
 

@@ -9,14 +9,14 @@ from commtrace.parsers.derived_rows import rank_groups
 from commtrace.runtime.errors import InputError
 from commtrace.trace.facts import Facts
 from commtrace.trace.operations import Role
-from commtrace.training.layout import Axis, Layout, layout_of
+from commtrace.training.mesh import Axis, Mesh, mesh_of
 
 CAPTURED = [json.loads(line) for line in Path(__file__).with_name("rank_groups.jsonl").read_text().splitlines()]
 
 
 @pytest.mark.parametrize("case", CAPTURED, ids=lambda case: "{order}-{world}-{tp}-{cp}-{ep}".format(**case))
 def test_groups_are_those_that_megatron_makes(case):
-    layout = Layout(case["world"], case["tp"], case["cp"], case["pp"], case["ep"], case["expert_tp"], case["order"])
+    layout = Mesh(case["world"], case["tp"], case["cp"], case["pp"], case["ep"], case["expert_tp"], case["order"])
     dense, expert = case["dense"], case["expert"]
     for role in (Role.TP, Role.CP, Role.PP, Role.DP):
         assert layout.groups(role) == sorted(dense[role])
@@ -39,13 +39,13 @@ def test_groups_are_those_that_megatron_makes(case):
     [("tp-cp-ep-dp-pp", [[0, 6], [1, 7]]), ("tp-cp-ep-pp-dp", [[0, 3], [4, 7]])],
 )
 def test_an_embedding_group_is_the_two_ends_of_a_pipeline(order, expected):
-    layout = Layout(8, pp=4, rank_order=order)
+    layout = Mesh(8, pp=4, rank_order=order)
     assert layout.groups(Role.EMBEDDING) == expected
     assert rank_groups(layout, Role.EMBEDDING, layout.axis(Role.EMBEDDING))["ranks"].to_list() == expected
 
 
 def test_expert_parallelism_does_not_multiply_the_gpus():
-    layout = layout_of(Facts(tp=2, pp=2, ep=4, dp=8))
+    layout = mesh_of(Facts(tp=2, pp=2, ep=4, dp=8))
     assert (layout.gpus, layout.expert_dp) == (32, 2)
 
 
@@ -59,4 +59,4 @@ def test_expert_parallelism_does_not_multiply_the_gpus():
 )
 def test_sizes_that_do_not_fit_the_gpus_are_refused(facts, cause):
     with pytest.raises(InputError, match=cause):
-        layout_of(facts)
+        mesh_of(facts)

@@ -1,8 +1,9 @@
 import pytest
 
 from commtrace.trace.vocabulary import facts_from
-from commtrace.training.job import job_of
-from commtrace.training.memory import layer_activation_bytes, peak_memory, state_bytes
+from commtrace.training.build import job_of
+from commtrace.training.memory import peak_memory, stage_memories
+from commtrace.training.program import program_of
 
 GPT3 = {
     "layers": 96,
@@ -20,17 +21,14 @@ def job(**facts):
     return job_of(facts_from(facts))
 
 
-def test_parameter_counts_are_the_published_ones():
-    assert job(**GPT3).model.params == pytest.approx(174.6e9, rel=0.002)
-    assert job(**GPT3 | LLAMA_70B | {"layers": 80}).model.params == pytest.approx(70.55e9, rel=0.002)
-    mixtral = {"layers": 32, "hidden": 4096, "heads": 32, "kv_heads": 8, "ffn": 14336, "gated_mlp": True, "experts": 8}
-    assert job(**GPT3 | mixtral).model.params == pytest.approx(46.7e9, rel=0.002)
+def layer_activation_bytes(job):
+    return next(unit.usage.kept_bytes for unit, _ in program_of(job).chunks[0].units if unit.position == "layer")
 
 
 @pytest.mark.parametrize(("zero", "gigabytes"), [(0, 120), (1, 31.4), (2, 16.6), (3, 1.9)])
 def test_state_is_that_of_the_zero_paper(zero, gigabytes):
     sharded = job(params=7_500_000_000, seq=2048, gpus=64, global_batch=64, zero=zero)
-    assert state_bytes(sharded, 0) / 1e9 == pytest.approx(gigabytes, abs=0.05)
+    assert peak_memory(sharded).state_bytes / 1e9 == pytest.approx(gigabytes, abs=0.05)
 
 
 def test_activations_are_those_of_korthikanti_et_al():
@@ -57,3 +55,38 @@ def test_recomputing_some_layers_lies_between_none_and_all():
 
 def test_uneven_layers_lighten_the_chunks_with_the_embedding_and_the_output():
     assert job(**GPT3 | {"layers": 126}, pp=8, vpp=8).chunk_layers == (1, *[2] * 62, 1)
+
+
+SMALL = {"layers": 4, "hidden": 1024, "heads": 8, "vocab": 8192, "seq": 1024, "gpus": 8, "global_batch": 8}
+MOE = SMALL | {"experts": 8, "gated_mlp": True, "ffn": 512, "balanced_routing": True}
+
+
+def test_each_routed_copy_of_a_token_keeps_its_activations():
+    one, three = (layer_activation_bytes(job(**MOE, top_k=k)) for k in (1, 3))
+    # A copy keeps the expert's input and output, both projections and their product.
+    assert three - one == 2 * 1024 * 2 * (2 * 1024 + 3 * 512)
+
+
+def test_the_experts_optimizer_is_shared_only_among_their_own_replicas():
+    plain, sharded = (peak_memory(job(**MOE, ep=4, zero=zero)).state_bytes for zero in (0, 1))
+    experts, dense = 4 * 2 * 3 * 1024 * 512, 4 * (4 * 1024**2 + 10 * 1024) + (2 * 8192 + 1) * 1024
+    assert plain - sharded == pytest.approx(12 * (experts * 1 / 2 + dense * 7 / 8))
+
+
+def test_zero_3_holds_the_layer_in_use_and_the_next():
+    two, three = (peak_memory(job(**SMALL, zero=zero)).working_bytes for zero in (2, 3))
+    assert three - two == 2 * 2 * (12 * 1024**2 + 2 * 1024)
+
+
+def test_the_fullest_stage_decides():
+    large_vocabulary = job(**SMALL | {"vocab": 500_000}, pp=2)
+    assert peak_memory(large_vocabulary) == stage_memories(large_vocabulary)[1]
+
+
+def test_offloaded_layers_keep_nothing():
+    kept, offloaded = (peak_memory(job(**GPT3, offloaded_layers=n)).activation_bytes for n in (0, 48))
+    assert kept - offloaded == pytest.approx((48 - 2) * layer_activation_bytes(job(**GPT3)))
+
+
+def test_frozen_weights_have_no_gradients_or_moments():
+    assert peak_memory(job(**GPT3, lora_rank=1)).state_bytes == pytest.approx(2 * 174.6e9, rel=0.002)

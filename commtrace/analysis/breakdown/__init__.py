@@ -7,7 +7,7 @@ from commtrace.analysis.breakdown.timers import timer_accounts
 from commtrace.analysis.run import Run
 from commtrace.runtime.errors import CommtraceError
 from commtrace.trace.schema import Kind
-from commtrace.training.job import missing_for_job
+from commtrace.training.build import missing_for_job
 
 __all__ = ["Accounts", "accounts_of"]
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from commtrace.analysis.breakdown.measured import in_pipeline
 from commtrace.analysis.breakdown.tally import Accounts, speedup_without, tallied
-from commtrace.analysis.diagnosis import Basis, Breakdown, Parts
+from commtrace.analysis.results import Basis, Breakdown, Parts
 from commtrace.analysis.run import Run
 from commtrace.runtime.units import format_seconds
 from commtrace.trace.schema import Kind, Timing

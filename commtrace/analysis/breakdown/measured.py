@@ -4,8 +4,8 @@ import msgspec
 import polars as pl
 
 from commtrace.analysis.breakdown.tally import Accounts, speedup_without, tallied
-from commtrace.analysis.diagnosis import Basis, Breakdown, Parts
 from commtrace.analysis.overlap import Exposure, recorded_exposure
+from commtrace.analysis.results import Basis, Breakdown, Parts
 from commtrace.analysis.run import ON_THE_CLOCK, Run
 from commtrace.runtime.units import format_percent
 from commtrace.trace.operations import POINT_TO_POINT, Role
@@ -45,13 +45,13 @@ def measured_accounts(run: Run) -> Accounts:
         groups=groups,
         collectives=collectives,
         free_speedup=speedup_without(parts.transfer_s, step_s) if parts.transfer_s else None,
-        notes=[_doubt(doubtful)] if doubtful > _NEGLIGIBLE else [],
+        notes=[_caveat(doubtful)] if doubtful > _NEGLIGIBLE else [],
     )
     by_rank = {row["rank"]: msgspec.convert(row, Parts) for row in ranks.to_dicts()}
     return accounts._replace(breakdown=breakdown, comm=comm, parts_by_rank=by_rank)
 
 
-def _doubt(share: float) -> str:
+def _caveat(share: float) -> str:
     which = "The exposed transfer" if share > 0.95 else f"{format_percent(share)} of the exposed transfer"
     return f"{which} is of calls whose members were not all recorded, so it includes any waiting for those."
 

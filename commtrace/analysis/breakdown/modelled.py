@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from commtrace.analysis.breakdown.tally import Accounts, speedup_without, tallied
-from commtrace.analysis.diagnosis import Basis, Breakdown, Parts
 from commtrace.analysis.overlap import exposure_of
+from commtrace.analysis.results import Basis, Breakdown, Parts
 from commtrace.analysis.run import Run
 from commtrace.replay import engine
 from commtrace.replay.replayer import Replay

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import msgspec
 import polars as pl
 
-from commtrace.analysis.diagnosis import Basis, Breakdown, CallTime, GroupTime, Parts
+from commtrace.analysis.results import Basis, Breakdown, CallTime, GroupTime, Parts
 from commtrace.trace.operations import Op
 
 if TYPE_CHECKING:

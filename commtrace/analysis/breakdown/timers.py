@@ -3,7 +3,7 @@
 import polars as pl
 
 from commtrace.analysis.breakdown.tally import Accounts
-from commtrace.analysis.diagnosis import Basis, Breakdown, Parts, TimerTime
+from commtrace.analysis.results import Basis, Breakdown, Parts, TimerTime
 from commtrace.analysis.run import Run
 from commtrace.trace.schema import TimerKind
 

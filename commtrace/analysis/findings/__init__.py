@@ -2,9 +2,9 @@
 
 import math
 
-from commtrace.analysis.diagnosis import Finding
 from commtrace.analysis.findings import exposed, hang, links, pace, parallelism, settings, straggler, tiny, transport
 from commtrace.analysis.findings.evidence import Evidence
+from commtrace.analysis.results import Finding
 
 __all__ = ["Evidence", "findings_of"]
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import polars as pl
 
 from commtrace.analysis.bandwidth import Judged
-from commtrace.analysis.blame import Straggling
 from commtrace.analysis.breakdown import Accounts
-from commtrace.analysis.diagnosis import StuckGroup
+from commtrace.analysis.results import StuckGroup
 from commtrace.analysis.run import Run
+from commtrace.analysis.stragglers.blame import Straggling
 
 # A loss below this share of the step is not worth an engineer's attention.
 MATERIAL = 0.03

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from commtrace.analysis.diagnosis import Basis, Breakdown, Finding
 from commtrace.analysis.findings.evidence import Evidence
+from commtrace.analysis.results import Basis, Breakdown, Finding
 from commtrace.analysis.wording import call_text, times_a_step
 from commtrace.runtime.units import format_percent, format_seconds
 from commtrace.trace.operations import Role

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from commtrace.analysis.diagnosis import Finding, StuckGroup
 from commtrace.analysis.findings.evidence import Evidence
+from commtrace.analysis.results import Finding, StuckGroup
 from commtrace.analysis.wording import listed, ranks_text
 
 _MOST_GROUPS = 5

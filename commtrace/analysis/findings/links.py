@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from commtrace.analysis.bandwidth import Judged
-from commtrace.analysis.diagnosis import Finding, Health
 from commtrace.analysis.findings.evidence import Evidence
+from commtrace.analysis.results import Finding, Health
 from commtrace.analysis.wording import call_text, ranks_text
 from commtrace.hardware.cluster import Link
 from commtrace.runtime.units import format_bandwidth, format_percent
@@ -39,11 +39,11 @@ def _below_expected(evidence: Evidence, link: str) -> Iterator[Finding]:
     worst = slow[0].row
     share = format_percent((slow[0].expected_s or 0) / worst.median_s)
     where = "between nodes" if link == Link.NETWORK else "inside a node"
-    doubt = ", though only against a default cluster" * (worst.reference == "default")
-    check = "Give the real network with --assume node_gbps=N or --cluster. If the gap remains: " * bool(doubt)
+    caveat = ", though only against a default cluster" * (worst.reference == "default")
+    check = "Give the real network with --assume node_gbps=N or --cluster. If the gap remains: " * bool(caveat)
     yield Finding(
         kind="degraded_link",
-        message=f"Transfers {where} reach {share} of the expected bandwidth{doubt}.",
+        message=f"Transfers {where} reach {share} of the expected bandwidth{caveat}.",
         lost_s=lost_s,
         evidence=[
             f"{row.group} {call_text(row.op, row.size_bytes)}: busbw {format_bandwidth(row.busbw_bytes_per_s)}, "

@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import polars as pl
 
-from commtrace.analysis.diagnosis import Finding
+from commtrace.analysis.compare.noise import Sample, noise_s
 from commtrace.analysis.findings.evidence import MATERIAL, Evidence
-from commtrace.analysis.noise import Sample, noise_s
+from commtrace.analysis.results import Finding
 from commtrace.analysis.wording import listed
 from commtrace.runtime.units import format_percent, format_seconds
 from commtrace.trace.steps import steady_step_times

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from commtrace.analysis.diagnosis import Finding
 from commtrace.analysis.findings.evidence import Evidence
+from commtrace.analysis.results import Finding
 from commtrace.analysis.run import Run
 from commtrace.analysis.wording import ranks_text
 from commtrace.runtime.units import format_percent

@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import Iterator
 
-from commtrace.analysis.diagnosis import Basis, Finding
 from commtrace.analysis.findings.evidence import Evidence
+from commtrace.analysis.results import Basis, Finding
 from commtrace.runtime.errors import CommtraceError
 from commtrace.runtime.units import format_seconds
 from commtrace.trace.facts import Facts, Origin

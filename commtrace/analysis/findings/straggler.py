@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from commtrace.analysis.blame import Straggling
-from commtrace.analysis.diagnosis import Blame, Finding, Straggler
 from commtrace.analysis.findings.evidence import Evidence
+from commtrace.analysis.results import Blame, Finding, Straggler
+from commtrace.analysis.stragglers.blame import Straggling
 from commtrace.analysis.wording import capitalised, ranks_text
 from commtrace.runtime.units import format_number, format_percent, format_seconds
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from commtrace.analysis.diagnosis import Finding
 from commtrace.analysis.findings.evidence import Evidence
+from commtrace.analysis.results import Finding
 from commtrace.analysis.wording import listed, ranks_text
 
 

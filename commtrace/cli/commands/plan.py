@@ -14,9 +14,9 @@ from commtrace.cli.options import (
     print_result,
     trace_options,
 )
-from commtrace.planning.candidate import LAYOUT, SCHEDULER, Across
-from commtrace.planning.choices import dimension_name
 from commtrace.planning.question import GRID_TRIALS, SEARCH_TRIALS, Mode, Objective, Pricing
+from commtrace.planning.space.candidate import LAYOUT, SCHEDULER, Across
+from commtrace.planning.space.choices import dimension_name
 from commtrace.runtime.errors import UsageError
 from commtrace.trace.facts import flag_of
 from commtrace.trace.vocabulary import terms

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from commtrace.analysis.diagnosis import BandwidthRow, Basis, Breakdown, Diagnosis, RankFigures
+from commtrace.analysis.results import BandwidthRow, Basis, Breakdown, Diagnosis, RankFigures
 from commtrace.analysis.wording import PART_NAMES, time_and_share
 from commtrace.cli.terminal import print_fields, print_heading, print_list, print_table, print_text
 from commtrace.runtime.units import (

@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 
-from commtrace.analysis.comparison import Comparison, Side
+from commtrace.analysis.compare.results import Comparison, Side
 from commtrace.analysis.wording import CAUSE_NAMES, counted
 from commtrace.cli.terminal import print_fields, print_heading, print_list, print_table, print_text
 from commtrace.runtime.units import format_bandwidth, format_bytes, format_number, format_percent, format_seconds

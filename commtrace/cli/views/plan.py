@@ -5,10 +5,10 @@ import click
 
 from commtrace.analysis.wording import listed
 from commtrace.cli.terminal import print_fields, print_heading, print_list, print_table, print_text
-from commtrace.planning.allocation import Allocation, Total
-from commtrace.planning.answer import Answer
-from commtrace.planning.bill import Plan
-from commtrace.planning.candidate import label_of
+from commtrace.planning.cost.allocation import Allocation, Total
+from commtrace.planning.cost.bill import Plan
+from commtrace.planning.results import Answer
+from commtrace.planning.space.candidate import label_of
 from commtrace.planning.wording import (
     LEGEND,
     alternatives_of,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from commtrace.analysis.comparison import Comparison, Side
+from commtrace.analysis.compare.results import Comparison, Side
 from commtrace.analysis.wording import counted
 from commtrace.report import charts
 from commtrace.report.layout import (

@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 from commtrace.analysis.wording import counted
-from commtrace.planning.allocation import Allocation, Total
-from commtrace.planning.answer import Answer
-from commtrace.planning.bill import Plan
+from commtrace.planning.cost.allocation import Allocation, Total
+from commtrace.planning.cost.bill import Plan
+from commtrace.planning.results import Answer
 from commtrace.planning.wording import alternatives_of, effort_of, goal_text, hardware_of, layout_of
 from commtrace.report.layout import (
     PREDICTED,

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from commtrace.analysis.diagnosis import Bandwidth, BandwidthRow, Curve, Health
+from commtrace.analysis.results import Bandwidth, BandwidthRow, Curve, Health
 from commtrace.report import charts
 from commtrace.report.layout import (
     LOWER_BOUND,

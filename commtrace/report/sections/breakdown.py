@@ -1,6 +1,6 @@
 """Where the step goes: by kind of time, by group, and by the framework's own timers."""
 
-from commtrace.analysis.diagnosis import Breakdown, Diagnosis
+from commtrace.analysis.results import Breakdown, Diagnosis
 from commtrace.report import charts
 from commtrace.report.layout import Notes, Section, Table, number, section
 from commtrace.runtime.units import format_percent, format_seconds

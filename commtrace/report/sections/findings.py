@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from commtrace.analysis.diagnosis import Diagnosis, Finding, StuckGroup
+from commtrace.analysis.results import Diagnosis, Finding, StuckGroup
 from commtrace.analysis.wording import time_and_share
 from commtrace.report.layout import Card, Section, Table, Tone, joined, runs_of, section, whole
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from commtrace.planning.bill import Plan
+from commtrace.planning.cost.bill import Plan
 from commtrace.planning.wording import LEGEND, brief_layout_of, hardware_of
 from commtrace.report import charts
 from commtrace.report.contents import Frontier

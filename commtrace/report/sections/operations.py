@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from commtrace.analysis.diagnosis import Breakdown
+from commtrace.analysis.results import Breakdown
 from commtrace.analysis.wording import call_text
 from commtrace.report import charts
 from commtrace.report.layout import LOWER_BOUND, Cell, Chart, Section, Table, joined, number, section, shortened, whole

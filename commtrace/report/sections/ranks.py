@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from commtrace.analysis.diagnosis import Diagnosis, RankFigures
+from commtrace.analysis.results import Diagnosis, RankFigures
 from commtrace.report import charts
 from commtrace.report.layout import Cell, Chart, Notes, Section, Table, factor, joined, number, section, whole
 from commtrace.runtime.units import format_percent, format_seconds

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from commtrace.analysis.diagnosis import BandwidthRow, Diagnosis
+from commtrace.analysis.results import BandwidthRow, Diagnosis
 from commtrace.analysis.wording import call_text, counted
 from commtrace.replay.prediction import Prediction
 from commtrace.report.contents import Report

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from commtrace.analysis.wording import time_and_share
 from commtrace.replay.prediction import Prediction
-from commtrace.replay.ranges import half_width
 from commtrace.replay.scheduling import ScheduledPrediction
+from commtrace.replay.uncertainty import half_width
 from commtrace.report import charts
 from commtrace.report.contents import Report, WhatIf
 from commtrace.report.layout import (

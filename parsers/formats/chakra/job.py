@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from commtrace.parsers.combine.merge import concatenate
 from commtrace.parsers.contract import ReadOptions
-from commtrace.parsers.matching import call_ids, missing_ranks, one_per_rank
-from commtrace.parsers.merge import concatenate
-from commtrace.parsers.roles import described_role
+from commtrace.parsers.ranks.matching import call_ids, missing_ranks, one_per_rank
+from commtrace.parsers.ranks.roles import described_role
 from commtrace.trace.facts import Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import POINT_TO_POINT, Role

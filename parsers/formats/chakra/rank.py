@@ -8,13 +8,13 @@ from typing import Annotated, Any
 import msgspec
 import polars as pl
 
-from commtrace.parsers.clues import Clues, Span, Standing, fact_claims
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.chakra.nodes import Node, events_of, node_of, whole
 from commtrace.parsers.formats.chakra.schema import EXPORT_MARK, NodeType, attributes, messages
-from commtrace.parsers.limits import MAX_RANKS
-from commtrace.parsers.matching import rank_in_name
-from commtrace.parsers.sources import Source
+from commtrace.parsers.io.limits import MAX_RANKS
+from commtrace.parsers.io.sources import Source
+from commtrace.parsers.jobs.clues import Clues, Span, Standing, fact_claims
+from commtrace.parsers.ranks.matching import rank_in_name
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.files import decode_text
 from commtrace.trace.facts import Facts, Origin

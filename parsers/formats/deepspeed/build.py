@@ -4,7 +4,6 @@ from collections.abc import Hashable, Sequence
 
 import polars as pl
 
-from commtrace.parsers.clues import ENGINE, Clues, Span, fact_claims, span_of
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.deepspeed import remarks
 from commtrace.parsers.formats.deepspeed.events import events_of, placed_lines, placed_rows
@@ -19,13 +18,14 @@ from commtrace.parsers.formats.deepspeed.steps import Steps, steps_of
 from commtrace.parsers.formats.deepspeed.summary import calls_only_in
 from commtrace.parsers.formats.deepspeed.timers import timers_of
 from commtrace.parsers.formats.deepspeed.times import refined_ms
-from commtrace.parsers.sources import Source
+from commtrace.parsers.io.sources import Source
+from commtrace.parsers.jobs.clues import ENGINE, Clues, Span, fact_claims, span_of
 from commtrace.runtime.errors import InputError
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import Role
 from commtrace.trace.schema import GROUPS, Phase
-from commtrace.training.layout import Layout, layout_of
+from commtrace.training.mesh import Mesh, mesh_of
 
 NAME = "DeepSpeed log"
 _LAYOUT_FACTS = ("gpus", "tp", "pp", "cp", "ep", "dp")
@@ -35,20 +35,20 @@ def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions
     log = log_of(in_order(records))
     if not log.is_deepspeed:
         return None
-    facts = stated_facts(log, options.assumed)
+    facts = stated_facts(log, options.assumed, options.stated)
     known = facts.overlay(options.assumed)
     training = log.calls.filter(pl.col("at").cast(pl.Int64) > log.startup.end_at)
     steps = steps_of(log.others, training, _micro_batches(log, known), known.global_batch)
-    step_count, doubts = _steps_summarised(log, steps)
-    warnings = [] if options.assumed.steps else doubts
+    step_count, reasons = _steps_summarised(log, steps)
+    warnings = [] if options.assumed.steps else reasons
     facts = facts.learn(Origin.DERIVED, steps=step_count)
     calls = _all_calls(log, steps, options.assumed.steps or step_count or int(steps.ends["steps"].sum()) or None, known)
     step_table = steps.table(log.startup)
     trace = Trace.of(facts, steps=step_table, timers=timers_of(log.others, steps), warnings=warnings)
     if not calls.is_empty():
-        trace = _with_events(trace, calls, log, options.assumed)
+        trace = _with_events(trace, calls, log, options)
     known = trace.facts.overlay(options.assumed)
-    return trace.replace(hints=remarks.hints(log, trace, known)).warn(*remarks.warnings(log, steps, trace, known))
+    return trace.hint(*remarks.hints(log, trace, known)).warn(*remarks.warnings(log, steps, trace, known))
 
 
 def clues(records: pl.DataFrame) -> Clues | None:
@@ -56,7 +56,7 @@ def clues(records: pl.DataFrame) -> Clues | None:
     if not (log := log_of(in_order(records))).is_deepspeed:
         return None
     own, stamps_ms = records.filter(from_rank_0()), records["stamp_ms"]
-    claims = fact_claims(stated_facts(log, Facts()))
+    claims = fact_claims(stated_facts(log, Facts(), Facts()))
     if own.is_empty() and not log.startup.seen:
         began = span_of(stamps_ms, 1e3)
         return Clues(claims, span=began and Span(began.first_s))
@@ -105,11 +105,11 @@ def _all_calls(log: Log, steps: Steps, step_count: int | None, known: Facts) -> 
     return pl.concat([calls, placed_rows(rows, step_count, known.dp or known.gpus)], how="diagonal")
 
 
-def _with_events(trace: Trace, calls: pl.DataFrame, log: Log, assumed: Facts) -> Trace:
-    named = named_groups(calls)
+def _with_events(trace: Trace, calls: pl.DataFrame, log: Log, options: ReadOptions) -> Trace:
+    named, assumed = named_groups(calls), options.assumed
     facts, roles = _with_named_groups(trace.facts, named, assumed) if named else (trace.facts, {})
     facts = with_traffic_facts(facts, calls)
-    known = facts.overlay(assumed)
+    known = options.stated.overlay(facts).overlay(assumed)
     logs_tp = count(log.settings, "autotp_size") is not None or ("stage" not in log.settings and bool(assumed.tp))
     inference = Inference(_layout(known, assumed), known, logs_tp, _micro_batches(log, known))
     calls, groups = _with_groups(with_inferred_roles(calls, inference), named, roles, inference)
@@ -135,11 +135,11 @@ def _with_named_groups(facts: Facts, named: dict[str, NamedGroup], assumed: Fact
     return facts.fill(Origin.DERIVED, **sizes_of(named, roles, known.gpus or gpus)), roles
 
 
-def _layout(known: Facts, assumed: Facts) -> Layout | None:
+def _layout(known: Facts, assumed: Facts) -> Mesh | None:
     if known.lacks("gpus", "dp") == ["gpus", "dp"]:
         return None
     try:
-        return layout_of(known)
+        return mesh_of(known)
     except InputError:
         if len(assumed.lacks(*_LAYOUT_FACTS)) < len(_LAYOUT_FACTS):
             raise

@@ -3,7 +3,7 @@
 import polars as pl
 
 from commtrace.parsers.dtypes import element_bytes
-from commtrace.parsers.formats.deepspeed.groups import Inference
+from commtrace.parsers.formats.deepspeed.groups import QUANTISED_CALLS, Inference
 from commtrace.parsers.formats.deepspeed.log import Log
 from commtrace.parsers.formats.deepspeed.records import Record, is_record
 from commtrace.parsers.formats.deepspeed.settings import (
@@ -23,13 +23,13 @@ from commtrace.trace.steps import step_stats
 from commtrace.trace.vocabulary import facts_from_log
 
 
-def stated_facts(log: Log, assumed: Facts) -> Facts:
+def stated_facts(log: Log, assumed: Facts, of_megatron: Facts) -> Facts:
     """What Megatron, on top of DeepSpeed, may know better is `derived`, so that its word wins."""
     settings = log.settings
     tables = [log.calls, log.summary.rows] if log.summary else [log.calls]
     fitting = min(filter(None, map(world_sizes_from_bandwidths, tables)), key=len, default=range(0))
     sends = any(table["op"].is_in(POINT_TO_POINT).any() for table in tables)
-    layout = layout_facts(settings, fitting, assumed, pipelined=log.is_pipelined or sends)
+    layout = layout_facts(settings, fitting, of_megatron.overlay(assumed), pipelined=log.is_pipelined or sends)
     facts = config_facts(settings, Origin.MEASURED).overlay(layout)
     measured = facts_from_log(
         Origin.MEASURED,
@@ -87,6 +87,10 @@ def params_of(replicas: pl.DataFrame, trace: Trace, inference: Inference, settin
     else:
         moved, bytes_per_param = op == Op.ALL_GATHER, element_bytes(facts.precision or "")
     events = replicas.filter(moved, pl.col("size_bytes") > SCALAR_BYTES)
+    if facts.quantized_gradients and gradient_bytes:
+        if (replicas["calls"] > 1).any():  # A summary does not tell values from scales.
+            return None
+        events = pl.concat([events, _as_unquantised(replicas, gradient_bytes)])
     if layout.ep > 1:
         of_experts = trace.groups.filter(name="dp", size=layout.expert_dp)["group"]
         if of_experts.is_empty():
@@ -97,3 +101,9 @@ def params_of(replicas: pl.DataFrame, trace: Trace, inference: Inference, settin
     return facts_from_log(
         Origin.DERIVED, params=moved_bytes and bytes_per_param and round(moved_bytes / bytes_per_param)
     ).params
+
+
+def _as_unquantised(replicas: pl.DataFrame, gradient_bytes: int) -> pl.DataFrame:
+    """The first of a gradient's all-to-alls holds all its values, two to a byte."""
+    values = replicas.filter(pl.col("op") == Op.ALL_TO_ALL).gather_every(QUANTISED_CALLS)
+    return values.with_columns(pl.col("size_bytes") * 2 * gradient_bytes)

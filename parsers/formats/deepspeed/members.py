@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from commtrace.parsers.limits import MAX_RANKS
-from commtrace.parsers.roles import stride_of
+from commtrace.parsers.io.limits import MAX_RANKS
+from commtrace.parsers.ranks.roles import stride_of
 from commtrace.trace.facts import Facts
 from commtrace.trace.operations import POINT_TO_POINT, Op, Role
 

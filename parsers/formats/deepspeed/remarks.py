@@ -80,7 +80,7 @@ def _about_groups(trace: Trace, known: Facts) -> Iterator[str]:
             "The job sends between ranks, but the log does not show its pipeline, so groups and all-gathers read too "
             "large; add --assume pp=N."
         )
-    if Op.ALL_TO_ALL in ops and (known.ep or 1) == (known.cp or 1) == 1:
+    if Op.ALL_TO_ALL in ops and (known.ep or 1) == (known.cp or 1) == 1 and not known.quantized_gradients:
         yield "All-to-alls were taken to span all replicas; if the job has experts, add --assume ep=N."
     if (known.ep or 1) > 1 and trace.groups.filter(name=Role.DP)["size"].n_unique() == 1:
         yield "The experts' gradients and weights could not be told from the others', so their groups read too large."

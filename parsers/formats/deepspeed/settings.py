@@ -51,11 +51,30 @@ _PATTERNS = (
     # zero_config .... stage=2 reduce_bucket_size=500,000,000 overlap_comm=True ...; rows of JSON before 0.7
     rf"""(?:{_DUMP}zero_config .* |^ +")overlap_comm(?:=|": )(?P<overlap_comm>(?i:true|false))""",
     rf"""(?:{_DUMP}zero_config .* |^ +")reduce_bucket_size(?:=|": )(?P<reduce_bucket_size>{_NUMBER})[ ,]""",
-    rf"{_DUMP}zero_config .* zero_hpz_partition_size=(?P<zero_hpz_partition_size>[0-9]{{1,9}}) ",
+    rf"{_DUMP}zero_config [. ]+(?P<zero_config>stage=.*)",
+    rf"{_DUMP}zero_config .* offload_optimizer=\w+\([^)]* ratio=(?P<ratio>[0-9.]{{1,9}})",
     rf"{_DUMP}zero_config .* offload_param=(?:\w+\(device=\W*(?:\w+\.)?)?(?P<offload_param>(?i:none|cpu|nvme))",
     rf"{_DUMP}zero_config .* offload_optimizer=(?:\w+\(device=\W*(?:\w+\.)?)?(?P<offload_optimizer>(?i:none|cpu|nvme))",
     r"\] CPU Offload: (?P<cpu_offload>True|False)",
 )
+# The plain values of the zero_config line, which are those of the config's zero_optimization without `stage3_`.
+_ZERO_SETTING = re.compile(
+    r"(?:^| )(?:stage3_)?(zero_\w+|mics_shard_size|prefetch_bucket_size|param_persistence_threshold|max_reuse_distance|"
+    r"max_live_parameters|use_multi_rank_bucket_allreduce|zenflow)=([\w,.+-]+)"
+)
+_KNOWN_KEYS = """
+    activation_checkpointing aio allgather_bucket_size allgather_partitions amp bf16 bfloat16 checkpoint comet
+    comms_logger communication_data_type contiguous_gradients cpu_offload csv_monitor data_types dataloader_drop_last
+    disable_allgather dump_state elastic_checkpoint flops_profiler fp16 gather_16bit_weights_on_model_save
+    gather_fp16_weights_on_model_save gradient_accumulation_steps gradient_clipping gradient_predivide_factor
+    ignore_unused_parameters leaf_module load_from_fp32_weights log_level max_live_parameters max_reuse_distance
+    memory_breakdown memory_efficient_linear mics_hierarchical_params_gather mics_shard_size model_persistence_threshold
+    offload_optimizer offload_param optimizer overlap_comm param_persistence_threshold pipeline prefetch_bucket_size
+    prescale_gradients reduce_bucket_size reduce_scatter round_robin_gradients scheduler seed stage steps_per_print
+    sub_group_size tensor_parallel tensorboard timers torch_autocast train_batch_size train_micro_batch_size_per_gpu
+    use_multi_rank_bucket_allreduce wall_clock_breakdown wandb zero_allow_untested_optimizer zero_force_ds_cpu_optimizer
+    zero_hpz_partition_size zero_optimization zero_quantized_gradients zero_quantized_weights
+"""
 # For polars, which takes milliseconds to compile each Unicode class.
 SETTING_LINE = re.sub(r"\(\?P<\w+>", "(?:", "|".join(_PATTERNS)).replace(r"\w", "[[:word:]]")
 
@@ -63,7 +82,8 @@ SETTING_LINE = re.sub(r"\(\?P<\w+>", "(?:", "|".join(_PATTERNS)).replace(r"\w", 
 def settings_in(lines: Iterable[str]) -> Settings:
     patterns = [re.compile(pattern) for pattern in _PATTERNS]
     matches = (match for line in lines for pattern in patterns if (match := pattern.search(line)))
-    return {name: value.lower() for match in matches for name, value in match.groupdict().items() if value}
+    found = {name: value.lower() for match in matches for name, value in match.groupdict().items() if value}
+    return dict(_ZERO_SETTING.findall(found.pop("zero_config", ""))) | found
 
 
 def count(settings: Settings, name: str) -> int | None:
@@ -85,7 +105,10 @@ def config_settings(config: Mapping[str, Any]) -> Settings:
         return next((parent[name] for name in names if isinstance(parent.get(name), dict)), {})
 
     zero = section(config, "zero_optimization")
-    values = {"stage": 0, **config, **zero, **section(config, "tensor_parallel")}
+    values = {"stage": 0, **config, **section(config, "tensor_parallel")}
+    values |= {name.removeprefix("stage3_"): value for name, value in zero.items()}
+    values["ratio"] = section(zero, "offload_optimizer").get("ratio")
+    values["unmodelled"] = ", ".join(_unmodelled(config, zero))
     values["fp16"] = section(config, "fp16").get("enabled")
     values["bf16"] = section(config, "bf16", "bfloat16").get("enabled")
     for name in ("offload_param", "offload_optimizer"):
@@ -97,6 +120,17 @@ def config_settings(config: Mapping[str, Any]) -> Settings:
         if not isinstance(value, dict | list)
     }
     return {"overlap_comm": str(texts.get("stage") == "3").lower()} | texts
+
+
+def _unmodelled(config: Mapping[str, Any], zero: Mapping[str, Any]) -> list[str]:
+    """The keys that are switched on, and neither read nor known to be harmless."""
+    known = _KNOWN_KEYS.split()
+
+    def is_on(value: object) -> bool:
+        return bool(value.get("enabled", True) and value) if isinstance(value, dict) else bool(value)
+
+    keys = {name.removeprefix("stage3_"): value for name, value in {**config, **zero}.items()}
+    return [name for name, value in keys.items() if name not in known and is_on(value) and name.isidentifier()]
 
 
 def config_facts(settings: Settings, origin: Origin) -> Facts:
@@ -116,9 +150,37 @@ def config_facts(settings: Settings, origin: Origin) -> Facts:
         overlap_dp=False if zero == "0" else overlap,
         overlap_gather=overlap if zero == "3" else None,
         bucket_bytes=bucket * gradient_bytes if bucket and gradient_bytes and zero != "0" else None,
-        hpz=count(settings, "zero_hpz_partition_size") if zero == "3" else None,
-        offload=_offload(settings),
-    )
+        accumulation_steps=count(settings, "gradient_accumulation_steps"),
+        reduce_precision=precision_of(settings.get("communication_data_type")),
+        unmodelled=", ".join(filter(None, [settings.get("unmodelled"), *_unmodelled_values(settings)])),
+        **_offload(settings),
+    ).overlay(facts_from_log(origin, **_stage_3(settings, precision) if zero == "3" else {}))
+
+
+def _unmodelled_values(settings: Settings) -> list[str]:
+    usual = {"zenflow": "none", "zero_quantized_nontrainable_weights": "false"}
+    if settings.get("stage") in ("1", "2"):
+        usual["use_multi_rank_bucket_allreduce"] = "true"
+    return [name for name, value in usual.items() if settings.get(name, value) != value]
+
+
+def _stage_3(settings: Settings, precision: str | None) -> dict[str, object]:
+    """Sizes are counts of elements. Reuse is counted there and back, and without prefetching nothing overlaps."""
+
+    def tally(name: str) -> int | None:
+        return 0 if settings.get(name) == "0" else count(settings, name)
+
+    prefetched, reach, live = map(tally, ("prefetch_bucket_size", "max_reuse_distance", "max_live_parameters"))
+    return {
+        "hpz": count(settings, "zero_hpz_partition_size"),
+        "shard_size": count(settings, "mics_shard_size"),
+        "quantized_weights": settings.get("zero_quantized_weights") == "true" or None,
+        "quantized_gradients": settings.get("zero_quantized_gradients") == "true" or None,
+        "prefetch_bytes": prefetched and min(prefetched, live or prefetched) * (element_bytes(precision or "") or 2),
+        "overlap_gather": False if prefetched == 0 else None,
+        "persistent_params": tally("param_persistence_threshold"),
+        "reused_params": reach and reach // 2,
+    }
 
 
 def gradient_element_bytes(settings: Settings, precision: str | None) -> int | None:
@@ -133,11 +195,15 @@ def _precision(settings: Settings) -> str | None:
     return precision_of(settings.get("dtype"))
 
 
-def _offload(settings: Settings) -> str | None:
-    """Only ZeRO-3 moves parameters, whatever the config says."""
-    if settings.get("stage") == "3" and settings.get("offload_param") in ("cpu", "nvme"):
-        return "all"
+def _offload(settings: Settings) -> dict[str, object]:
+    """Only ZeRO-3 moves parameters, or a share of the optimizer, whatever the config says."""
+    is_stage_3 = settings.get("stage") == "3"
+    weights = settings.get("offload_param") if is_stage_3 else None
     optimizer = {settings.get("offload_optimizer"), settings.get("cpu_offload")}
-    if optimizer & {"cpu", "nvme", "true"}:
-        return "optimizer"
-    return "none" if optimizer & {"none", "false"} else None
+    if weights not in ("cpu", "nvme") and not optimizer & {"cpu", "nvme", "true"}:
+        return {"offload": "none" if optimizer & {"none", "false"} else None}
+    return {
+        "offload": "all" if weights in ("cpu", "nvme") else "optimizer",
+        "offload_device": "nvme" if "nvme" in (weights, *optimizer) else None,
+        "offload_fraction": settings.get("ratio") if is_stage_3 else None,
+    }

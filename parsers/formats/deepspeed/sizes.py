@@ -5,14 +5,14 @@ import polars as pl
 from commtrace.parsers.dtypes import SIZE_ROUNDING
 from commtrace.parsers.formats.deepspeed.steps import SCALAR_BYTES
 from commtrace.trace.operations import Op
-from commtrace.training.layout import Layout
+from commtrace.training.mesh import Mesh
 
 # Every subset of the sizes is tried.
 _MOST_BUCKET_SIZES, _MOST_SHARD_SIZES = 16, 8
 _OP, _BYTES = pl.col("op"), pl.col("printed_bytes")
 
 
-def expert_sizes(calls: pl.DataFrame, layout: Layout, reductions_per_gather: int | None) -> tuple[list[int], list[int]]:
+def expert_sizes(calls: pl.DataFrame, layout: Mesh, reductions_per_gather: int | None) -> tuple[list[int], list[int]]:
     """The printed sizes of the gradient buckets and of the weight shards that are the experts', or none if unclear.
 
     Both kinds have the same callers. But every weight that is gathered was reduced first, and an expert's is gathered
@@ -47,11 +47,11 @@ def _subset_adding_to(totals: dict[int, float], target: float) -> list[int]:
     return [size for bit, size in enumerate(totals) if best >> bit & 1]
 
 
-def secondary_shards(calls: pl.DataFrame, ratio: int) -> list[int]:
-    """With hpZ, weights are gathered again from a copy on fewer ranks, whose shards are `ratio` times as large."""
+def scaled_copies(calls: pl.DataFrame, ratio: float) -> list[int]:
+    """The printed sizes that are `ratio` times another, which is itself no such copy."""
     primary: list[int] = []
     secondary = []
-    for size in list(_totals(calls.filter(_OP == Op.ALL_GATHER)))[:1000]:
+    for size in sorted(_totals(calls), reverse=ratio < 1)[:1000]:
         if any(abs(size - ratio * shard) <= 2 * SIZE_ROUNDING * size for shard in primary):
             secondary.append(size)
         else:

@@ -7,7 +7,7 @@ import polars as pl
 
 from commtrace.parsers.formats.deepspeed.settings import Settings, count
 from commtrace.parsers.formats.deepspeed.times import SCALED_BY_WORLD
-from commtrace.parsers.limits import MAX_RANKS
+from commtrace.parsers.io.limits import MAX_RANKS
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.operations import Op
 from commtrace.trace.vocabulary import facts_from_log

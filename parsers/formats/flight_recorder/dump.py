@@ -9,13 +9,13 @@ from typing import Any, get_args
 import msgspec
 import polars as pl
 
-from commtrace.parsers.clues import Clues, span_of
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.flight_recorder.entries import Entry, events_of
 from commtrace.parsers.formats.flight_recorder.pickles import NotPlainDataError, load_plain
-from commtrace.parsers.limits import MAX_RANKS
-from commtrace.parsers.matching import rank_in_name
-from commtrace.parsers.sources import Source
+from commtrace.parsers.io.limits import MAX_RANKS
+from commtrace.parsers.io.sources import Source
+from commtrace.parsers.jobs.clues import Clues, span_of
+from commtrace.parsers.ranks.matching import rank_in_name
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.files import decode_text, text_encoding
 from commtrace.trace.facts import Backend, Facts, Origin

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from commtrace.parsers.contract import ReadOptions
-from commtrace.parsers.file_batches import BatchFormat
 from commtrace.parsers.formats.kineto.clues import clues
-from commtrace.parsers.sources import Source
+from commtrace.parsers.io.file_batches import BatchFormat
+from commtrace.parsers.io.sources import Source
 from commtrace.trace.model import Trace
 
 NAME = "PyTorch profiler"

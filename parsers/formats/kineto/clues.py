@@ -3,8 +3,8 @@
 import re
 from collections.abc import Hashable
 
-from commtrace.parsers.clues import Clues, fact_claims, span_of
-from commtrace.parsers.sources import Source
+from commtrace.parsers.io.sources import Source
+from commtrace.parsers.jobs.clues import Clues, fact_claims, span_of
 from commtrace.trace.model import Trace
 
 # "cat": "cpu_op", "name": "aten::mm", "pid": 4711      A kernel's `pid` is its device.

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from commtrace.parsers.limits import MAX_LINE_BYTES, MAX_RANKS
-from commtrace.parsers.sources import Source
+from commtrace.parsers.io.limits import MAX_LINE_BYTES, MAX_RANKS
+from commtrace.parsers.io.sources import Source
 from commtrace.runtime.errors import InputError
 
 Item = TypeVar("Item")

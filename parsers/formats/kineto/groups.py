@@ -7,7 +7,7 @@ import polars as pl
 
 from commtrace.parsers.formats.kineto.document import Distributed
 from commtrace.parsers.formats.kineto.notes import members_of
-from commtrace.parsers.roles import WORLD_DESCRIPTION
+from commtrace.parsers.ranks.roles import WORLD_DESCRIPTION
 from commtrace.trace.facts import Origin
 from commtrace.trace.operations import Op
 from commtrace.trace.schema import GROUPS

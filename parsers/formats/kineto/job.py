@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from commtrace.parsers.combine.merge import merge_facts
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.kineto import matching
 from commtrace.parsers.formats.kineto.files import numbered_files
 from commtrace.parsers.formats.kineto.groups import NAME_SEPARATOR
 from commtrace.parsers.formats.kineto.roles import guessed_role, one_of_each_shape
-from commtrace.parsers.merge import merge_facts
-from commtrace.parsers.roles import described_role
+from commtrace.parsers.ranks.roles import described_role
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import POINT_TO_POINT, Role
@@ -50,10 +50,10 @@ def combine_ranks(traces: Sequence[Trace], options: ReadOptions) -> Trace:
         steps=steps,
         ranks=ranks,
         dependencies=pl.concat((file.dependencies for file in files), rechunk=True),
-        warnings=[*(text for trace in traces for text in trace.warnings), *remarks],
+        warnings=[*(note for trace in traces for note in trace.notes), *remarks],
         inputs=[file for trace in traces for file in trace.inputs],
     )
-    return trace.replace(hints=_hints(trace)).warn(*_warnings(trace))
+    return trace.hint(*_hints(trace)).warn(*_warnings(trace))
 
 
 def _owners(counts: list[int]) -> pl.Series:

@@ -12,7 +12,7 @@ from msgspec import field
 
 from commtrace.parsers.dtypes import element_bytes
 from commtrace.parsers.formats.kineto.document import Event, decode_each
-from commtrace.parsers.limits import MAX_RANKS
+from commtrace.parsers.io.limits import MAX_RANKS
 from commtrace.trace.operations import Op, op_from_name
 
 _MAX_ELEMENTS = 2**40

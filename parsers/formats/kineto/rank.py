@@ -13,7 +13,7 @@ from commtrace.parsers.formats.kineto.groups import with_groups
 from commtrace.parsers.formats.kineto.notes import Place
 from commtrace.parsers.formats.kineto.records import Records, comm_kernel_test, operators_of, records_of
 from commtrace.parsers.formats.kineto.steps import at_gpu_pace, in_steps, steps_of
-from commtrace.parsers.sources import Source
+from commtrace.parsers.io.sources import Source
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Input, Trace
 from commtrace.trace.operations import Op

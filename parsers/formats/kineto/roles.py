@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from commtrace.parsers.roles import stride_of
+from commtrace.parsers.ranks.roles import stride_of
 from commtrace.trace.operations import Role
 
 _LARGEST_NODE = 8

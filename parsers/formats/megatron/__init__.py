@@ -8,4 +8,4 @@ from commtrace.parsers.formats.megatron.build import build
 from commtrace.parsers.formats.megatron.runs import clues, run_starts
 from commtrace.parsers.formats.megatron.scan import scan
 
-FORMAT = LogFormat("Megatron log", scan, build, clues, run_starts)
+FORMAT = LogFormat("Megatron log", scan, build, clues, run_starts, states_layout=True)

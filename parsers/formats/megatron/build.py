@@ -7,17 +7,18 @@ import polars as pl
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.megatron.arguments import Arguments
 from commtrace.parsers.formats.megatron.scan import Record, by_key, number, numbers_of, of_kind
-from commtrace.parsers.formats.megatron.settings import gradient_bytes, implied_facts, stated_facts, unmodelled
+from commtrace.parsers.formats.megatron.settings import gradient_bytes, implied_facts, stated_facts
 from commtrace.parsers.formats.megatron.startup import announced_layout, machine, measurements
 from commtrace.parsers.formats.megatron.steps import iterations, steps_of
 from commtrace.parsers.formats.megatron.timers import timers_of
-from commtrace.parsers.sources import Source
+from commtrace.parsers.formats.megatron.unmodelled import unmodelled
+from commtrace.parsers.io.sources import Source
 from commtrace.runtime.errors import InputError
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import Role
 from commtrace.trace.vocabulary import facts_from_log
-from commtrace.training.layout import layout_of
+from commtrace.training.mesh import mesh_of
 
 _NO_STEPS = "No iteration lines: the last rank prints them, so add the last node's log, or lower --log-interval."
 _NO_TIMERS = "Megatron's --timing-log-level 1 times the gradient reduction, and level 2 the pipeline as well."
@@ -44,7 +45,7 @@ def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions
         steps=steps.drop("batch"),
         ranks=_ranks(records, facts),
         timers=_after_warm_up(timers, steps),
-        warnings=_warnings(arguments, facts, batches),
+        warnings=_warnings(batches),
         hints=_hints(arguments, facts, steps, timers),
     )
 
@@ -57,6 +58,7 @@ def _facts(records: pl.DataFrame, arguments: Arguments) -> Facts:
     if not (facts.global_batch or arguments.has("micro_batch_size")) and facts.gpus and facts.tp and facts.micro_batch:
         # Version 1 does not accumulate gradients.
         facts = facts.overlay(facts_from_log(Origin.DERIVED, global_batch=facts.micro_batch * facts.gpus // facts.tp))
+    facts = facts.learn(Origin.MEASURED, unmodelled=", ".join(unmodelled(records, arguments, facts)) or None)
     return facts.overlay(machine(records, facts.gpus)).overlay(_logged_buckets(records, facts))
 
 
@@ -77,7 +79,7 @@ def _stage_params(records: pl.DataFrame, pp: int) -> pl.DataFrame:
 def _ranks(records: pl.DataFrame, facts: Facts) -> pl.DataFrame | None:
     """The first rank of each stage that printed its parameter count."""
     try:
-        stride = layout_of(facts).axis(Role.PP).stride
+        stride = mesh_of(facts).axis(Role.PP).stride
     except InputError:
         return None
     return _stage_params(records, facts.pp).with_columns(rank=pl.col("stage") * stride) if facts.pp else None
@@ -116,25 +118,13 @@ def _after_warm_up(timers: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     return timers if steady.is_empty() else steady
 
 
-def _warnings(arguments: Arguments, facts: Facts, batches: pl.Series) -> list[str]:
-    warnings = []
-    if features := unmodelled(arguments):
-        warnings.append(
-            f"The run uses {', '.join(features)}, which commtrace does not model; derived collectives and "
-            "predictions are those of a plain decoder of this shape."
-        )
-    split = arguments.on("partition_activations", "distribute_saved_activations", "distribute_checkpointed_activations")
-    if facts.recompute == "full" and (arguments.on("checkpoint_in_cpu") or (split and (facts.tp or 1) > 1)):
-        warnings.append(
-            "The run splits or offloads its activation checkpoints, which commtrace does not model; it needs less "
-            "memory, and more time for copies, than a prediction shows."
-        )
-    if batches.n_unique() > 1:
-        warnings.append(
-            f"The global batch changes from {batches[0]} to {batches[-1]} in this log; the step time and derived "
-            f"collectives are those of a batch of {batches[-1]}."
-        )
-    return warnings
+def _warnings(batches: pl.Series) -> list[str]:
+    if batches.n_unique() <= 1:
+        return []
+    return [
+        f"The global batch changes from {batches[0]} to {batches[-1]} in this log; the step time and derived "
+        f"collectives are those of a batch of {batches[-1]}."
+    ]
 
 
 def _hints(arguments: Arguments, facts: Facts, steps: pl.DataFrame, timers: pl.DataFrame) -> list[str]:

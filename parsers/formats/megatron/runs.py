@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from commtrace.parsers.clues import ENGINE, Clues, Span, fact_claims, joined, span_of
 from commtrace.parsers.formats.megatron.arguments import Arguments
 from commtrace.parsers.formats.megatron.scan import Record, by_key, number, of_kind
 from commtrace.parsers.formats.megatron.settings import stated_facts
 from commtrace.parsers.formats.megatron.startup import announced_layout
 from commtrace.parsers.formats.megatron.steps import iterations
+from commtrace.parsers.jobs.clues import ENGINE, Clues, Span, fact_claims, joined, span_of
 
 # What a launcher or a starting job prints before the argument dump.
 _OPENING = (Record.LAUNCH, Record.PROCESSES, Record.GPU, Record.GPU_MEMORY, Record.BANNER)

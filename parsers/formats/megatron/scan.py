@@ -17,6 +17,8 @@ class Record(StrEnum):
     BANNER = "banner"
     DUMP = "dump"
     ARGUMENT = "argument"
+    OTHER_ARGUMENT = "other_argument"
+    DUMP_END = "dump_end"
     GROUP = "group"
     VOCAB = "vocab"
     PARAMS = "params"
@@ -64,6 +66,9 @@ _SHAPES = (
         (" ..",),
         rf"(?:^|\s)(?<key>{'|'.join(sorted(NAMES))}) \.{{2,}} (?<value>.*?)(?:\.*(?:default|updated))?\s*$",
     ),
+    # Any other, which is of use only inside a dump.
+    _Shape(Record.OTHER_ARGUMENT, (" ..",), r"(?:^|\s)(?<key>[A-Za-z][A-Za-z0-9_]*) \.{2,} (?<value>.*?)\s*$"),
+    _Shape(Record.DUMP_END, ("end of arguments",), r"-- end of arguments --"),
     # [NeMo I 2025-01-01 10:00:00 megatron_init:400] Rank 0 has tensor model parallel group: [0, 1] (NeMo 1 and 2)
     _Shape(
         Record.GROUP,
@@ -136,7 +141,10 @@ def scan(block: pl.DataFrame) -> pl.DataFrame:
     text = pl.col("text")
     lines = block.filter(text.str.contains(_MARKERS) | text.str.ends_with(":")).filter(~text.str.contains(_DEEPSPEED))
     found = [_records(lines, shape) for shape in _SHAPES] if not lines.is_empty() else []
-    return pl.concat([pl.DataFrame(schema=_SCHEMA), *filter(len, found)]).sort("line", maintain_order=True)
+    records = pl.concat([pl.DataFrame(schema=_SCHEMA), *filter(len, found)]).sort("line", maintain_order=True)
+    is_other = pl.col("kind") == Record.OTHER_ARGUMENT.value
+    near_dump = pl.col("kind").is_in([Record.DUMP.value, Record.ARGUMENT.value]).any()
+    return records.filter(~is_other | (near_dump & ~pl.col("key").is_in(list(NAMES))))
 
 
 def _records(lines: pl.DataFrame, shape: _Shape) -> pl.DataFrame:

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from commtrace.parsers.communicators import Communicator, Gpu, Numbering, communicators, groups_table, numbering
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.nccl_debug.calls import events_in
 from commtrace.parsers.formats.nccl_debug.members import members_in
 from commtrace.parsers.formats.nccl_debug.network import fabric_of, transports
 from commtrace.parsers.formats.nccl_debug.processes import launches, with_processes
 from commtrace.parsers.formats.nccl_debug.records import Record
-from commtrace.parsers.roles import with_roles
-from commtrace.parsers.sources import Source
+from commtrace.parsers.io.sources import Source
+from commtrace.parsers.ranks.communicators import Communicator, Gpu, Numbering, communicators, groups_table, numbering
+from commtrace.parsers.ranks.roles import with_roles
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.vocabulary import facts_from_log
@@ -50,7 +50,7 @@ def _launch(records: pl.DataFrame, assumed: Facts) -> Trace:
         ranks=ranks,
         warnings=_warnings(groups, numbers),
     )
-    return with_roles(trace, facts.overlay(assumed)).replace(hints=_hints(logs_calls, groups))
+    return with_roles(trace, facts.overlay(assumed)).hint(*_hints(logs_calls, groups))
 
 
 def _facts(setup: pl.DataFrame, numbers: Numbering) -> Facts:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from commtrace.parsers.communicators import Communicator, Numbering
 from commtrace.parsers.formats.nccl_debug.records import Record
-from commtrace.parsers.matching import SHARDED, call_ids, op_column
+from commtrace.parsers.ranks.communicators import Communicator, Numbering
+from commtrace.parsers.ranks.matching import SHARDED, call_ids, op_column
 from commtrace.trace.operations import Op
 
 # nccl.h.in, ncclDataType_t.
@@ -42,6 +42,8 @@ def events_in(records: pl.DataFrame, groups: Sequence[Communicator], numbers: Nu
     calls, choices = records.filter(pl.col("record") == Record.CALL), _choices(records)
     if calls.is_empty():
         return _from_choices(choices, seats, numbers)
+    # A call on a group of one is a copy. Such calls are kept only where they are all that the log has to show.
+    calls = calls.filter((pl.col("nranks") != 1).fill_null(True) | (pl.col("nranks") == 1).all())
     calls = _with_algorithms(_with_peers(_sized(calls, seats), groups), choices)
     return calls.select("rank", "op", "name", "group", "call", "sequence", "peer", "size_bytes", "algorithm")
 

@@ -6,8 +6,8 @@ from collections.abc import Hashable, Sequence
 
 import polars as pl
 
-from commtrace.parsers.communicators import Gpu, Member, check_size
 from commtrace.parsers.formats.nccl_debug.records import Record
+from commtrace.parsers.ranks.communicators import Gpu, Member, check_size
 
 # "ncclCommSplit comm 0xc rank 0 nranks 2 cudaDev 1 busId 1a000 parent 0xa splitCount 3 color 7 key 1 - Init COMPLETE"
 _INIT = re.compile(r"comm (0x[0-9a-f]+) rank ([0-9]{1,9}) nranks ([0-9]{1,9})(?: cudaDev ([0-9]{1,4}))?")

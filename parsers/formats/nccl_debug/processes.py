@@ -6,8 +6,8 @@ from collections.abc import Hashable, Iterable
 
 import polars as pl
 
-from commtrace.parsers.clues import Clues
 from commtrace.parsers.formats.nccl_debug.records import Record
+from commtrace.parsers.jobs.clues import Clues
 
 # "comm 0xa rank 1 nranks 8 cudaDev 1 nvmlDev 1 busId 1a000 ..."
 _SEAT = r"rank (?<rank>[0-9]{1,7}) nranks (?<size>[0-9]{1,7}) cudaDev [0-9]+(?: nvmlDev [0-9]+)?(?: busId (?<bus>\w+))?"

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from commtrace.parsers.clues import Clues, Standing
 from commtrace.parsers.contract import LogFormat, ReadOptions
 from commtrace.parsers.formats.nccl_tests.build import benchmark_trace, gpu_names
 from commtrace.parsers.formats.nccl_tests.tables import benchmarks_in, scan
-from commtrace.parsers.sources import Source
+from commtrace.parsers.io.sources import Source
+from commtrace.parsers.jobs.clues import Clues, Standing
 from commtrace.trace.model import Trace
 
 

@@ -9,6 +9,7 @@ from commtrace.parsers.formats.nccl_tests.benchmark import Benchmark
 from commtrace.parsers.formats.nccl_tests.identify import Identity, identify
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
+from commtrace.trace.notes import Code, Note
 from commtrace.trace.operations import Role
 from commtrace.trace.schema import GROUPS, Timing
 from commtrace.trace.vocabulary import facts_from_log
@@ -84,12 +85,13 @@ def _placed(benchmark: Benchmark, per_node: int) -> list[int]:
     return [node * per_node + local for node, count in enumerate(hosts.values()) for local in range(count)]
 
 
-def _warnings(benchmarks: Sequence[Benchmark], identities: Sequence[Identity]) -> Iterator[str]:
+def _warnings(benchmarks: Sequence[Benchmark], identities: Sequence[Identity]) -> Iterator[str | Note]:
     if len(gpus := gpu_names(benchmarks)) > 1:
-        yield f"The tests ran on different GPUs ({', '.join(gpus)}); read each kind on its own."
+        text = f"The tests ran on different GPUs ({', '.join(gpus)}); read each kind on its own."
+        yield Note(text, code=Code.MIXED_GPUS)
     for benchmark, identity in zip(benchmarks, identities, strict=True):
-        if identity.doubt:
-            yield identity.doubt
+        if identity.warning:
+            yield identity.warning
         if identity.ranks is None:
             yield f"{benchmark.file} does not show how many ranks ran the test; give --assume gpus=N."
         if benchmark.broken_rows:

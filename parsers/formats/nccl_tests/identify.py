@@ -13,7 +13,7 @@ _MOST_RANKS_TOLD_APART = 4096  # Beyond this (n-1)/n no longer changes in those 
 class Identity(NamedTuple):
     op: Op
     ranks: int | None
-    doubt: str | None = None
+    warning: str | None = None
 
 
 def identify(benchmark: Benchmark, assumed_ranks: int | None) -> Identity:
@@ -29,7 +29,9 @@ def identify(benchmark: Benchmark, assumed_ranks: int | None) -> Identity:
     chosen = (by_name or fitting)[0]
     reason = "from the file's name" if by_name else "as the most usual; put the operation in the file's name if not"
     options = " or ".join(one.op for one in fitting)
-    return chosen._replace(doubt=f"{benchmark.file} does not name its test, {options}; {chosen.op} is taken {reason}.")
+    return chosen._replace(
+        warning=f"{benchmark.file} does not name its test, {options}; {chosen.op} is taken {reason}."
+    )
 
 
 def _ops_by_columns(benchmark: Benchmark) -> list[Op]:

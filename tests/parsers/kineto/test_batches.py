@@ -6,10 +6,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from commtrace import api
-from commtrace.parsers import file_batches, parts
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.kineto.rank import read_ranks
-from commtrace.parsers.sources import Source
+from commtrace.parsers.io import file_batches, parts
+from commtrace.parsers.io.sources import Source
 from tests.parsers.kineto.traces import COMM, COMPUTE, Rank, load
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from commtrace import api
 from commtrace.parsers.formats.kineto.roles import guessed_role
-from commtrace.parsers.roles import described_role
+from commtrace.parsers.ranks.roles import described_role
 from tests.parsers.kineto.traces import Rank, comm, has_circle, load
 
 ENDS = [1000, 2700, 3100, 5900, 6400, 9000]

@@ -1,0 +1,1 @@
+"""From a step time to dollars, days and energy."""

@@ -1,0 +1,1 @@
+"""Timing the candidates that are left."""

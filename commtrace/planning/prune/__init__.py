@@ -1,0 +1,1 @@
+"""Turning candidates down without a replay."""

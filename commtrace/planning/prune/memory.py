@@ -1,0 +1,111 @@
+"""Whether a candidate fits in GPU memory, and the least recomputation with which it does."""
+
+import bisect
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from commtrace.planning.recorded import Recorded
+from commtrace.planning.space.automatic import LEAST
+from commtrace.planning.space.candidate import SCHEDULER, Candidate, Key, dp_of, fleet_of
+from commtrace.replay.what_if import target_facts
+from commtrace.trace.facts import HARDWARE_FACTS
+from commtrace.training.build import job_of
+from commtrace.training.job import Job
+from commtrace.training.memory import USABLE_SHARE, peak_memory
+
+_RECOMPUTATION = ("recompute", "recompute_layers")
+_NOT_IN_JOB = frozenset((*HARDWARE_FACTS, SCHEDULER, *_RECOMPUTATION)) - {"gpus"}
+
+
+class MemoryCheck(NamedTuple):
+    candidate: Candidate  # With its recomputation settled.
+    needed_bytes: float
+    limit_bytes: float
+
+    @property
+    def fits(self) -> bool:
+        return self.needed_bytes <= self.limit_bytes
+
+
+class MemoryChecker:
+    """Uses what the recorded run proves: it did fit, and its measured peak, if any, shows what the model misses."""
+
+    def __init__(self, recorded: Recorded, headroom: float) -> None:
+        self._recorded, self._headroom = recorded, headroom
+        self._job = lru_cache(maxsize=1024)(self._job_of)
+        self._needed_bytes = lru_cache(maxsize=4096)(lambda job: peak_memory(job).total_bytes + self.unmodelled_bytes)
+
+    @cached_property
+    def unmodelled_bytes(self) -> float:
+        job, measured_bytes = self._recorded.job, self._recorded.facts.peak_memory_bytes
+        return max(0.0, measured_bytes - peak_memory(job).total_bytes) if job and measured_bytes else 0.0
+
+    def fit(self, candidate: Candidate, excluded: Callable[[Candidate], bool]) -> MemoryCheck:
+        """The first allowed recomputation that fits, or else the last. Raises InputError if there is no such job."""
+        job = self._job(frozenset(item for item in candidate.items() if item[0] not in _NOT_IN_JOB))
+        memory_bytes = _smallest_memory_bytes(candidate, self._recorded)
+        has_run = self._recorded.facts.step_s and memory_bytes >= self._recorded.gpu.memory_bytes
+        proven = self._recorded.job if has_run else None
+        usable_bytes = memory_bytes * USABLE_SHARE
+        proven_bytes = self._needed_bytes(proven) if proven else 0.0
+        limit_bytes = max(usable_bytes * (1 - self._headroom), proven_bytes if proven_bytes <= usable_bytes else 0.0)
+        rest = {name: value for name, value in candidate.items() if name not in _RECOMPUTATION}
+        for option in self._options(candidate, job, limit_bytes):
+            settled = msgspec.structs.replace(job, **option)
+            fit = MemoryCheck(
+                rest | option, self._needed_bytes(settled), math.inf if settled == proven else limit_bytes
+            )
+            if fit.fits and not excluded(fit.candidate):
+                break
+        return fit
+
+    def _job_of(self, key: Key) -> Job:
+        recorded = self._recorded
+        return job_of(target_facts(recorded.facts, recorded.what_if(dict(key)), recorded.catalog))
+
+    def _options(self, candidate: Candidate, job: Job, limit_bytes: float) -> Iterator[dict[str, Any]]:
+        """From the least recomputation to the most."""
+        kind, layers = (candidate.get(name) for name in _RECOMPUTATION)
+        # A what-if cannot unset a recorded share of layers, so all of them are named instead.
+        whole = {"recompute": "full"} | ({"recompute_layers": len(job.model.layers)} if job.recompute_layers else {})
+        if kind == LEAST:
+            yield {"recompute": "none"}
+            if not job.recipe.flash_attention:  # Fused attention keeps no scores to drop.
+                yield {"recompute": "selective"}
+            layers = layers or LEAST
+        elif (kind or job.recompute) != "full":
+            yield {"recompute": kind} if kind else {}
+            return
+        if layers != LEAST:
+            yield {"recompute": "full", "recompute_layers": layers} if layers else whole if kind else {}
+            return
+
+        def fits(count: int) -> bool:
+            option = msgspec.structs.replace(job, recompute="full", recompute_layers=count)
+            return bool(self._needed_bytes(option) <= limit_bytes)
+
+        vpp = job.pipeline.vpp
+        counts = range(vpp, job.stage_layers(1 % job.mesh.pp), vpp)  # Megatron counts them per chunk.
+        for count in counts[bisect.bisect_left(counts, True, key=fits) :]:
+            yield {"recompute": "full", "recompute_layers": count}
+        yield whole
+
+
+def memory_per_copy(values: Candidate, recorded: Recorded) -> float:
+    """The GPU memory that holds one copy of the model, as a share of what the recorded run had."""
+
+    def sharing(values: Candidate) -> int:
+        """Where the ZeRO stage is unknown, the state may be sharded over all the replicas."""
+        return int(values["gpus"] // (dp_of(values) if values.get("zero") == 0 else 1))
+
+    # More GPUs do not make up for smaller ones, since activations are not sharded.
+    fewer = min(1.0, sharing(values) / sharing(recorded.values))
+    return _smallest_memory_bytes(values, recorded) / recorded.gpu.memory_bytes * fewer
+
+
+def _smallest_memory_bytes(candidate: Candidate, recorded: Recorded) -> float:
+    return min(recorded.catalog.gpus[gpu].memory_bytes for gpu in fleet_of(candidate["gpu"]).types)

@@ -1,0 +1,174 @@
+"""The rules that turn a candidate down without a replay. Each gives its reason, or nothing if it has no objection."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from commtrace.planning.prune.patterns import Pattern
+from commtrace.planning.recorded import Recorded
+from commtrace.planning.space.candidate import Candidate, dp_of, fleet_of
+from commtrace.planning.space.dimensions import Space
+from commtrace.training.precision import precisions
+
+DIVISIBILITY, FRAMEWORK, HARDWARE = "divisibility", "framework limit", "hardware"
+DUPLICATE, PATTERN, MEMORY, UNCHECKED_MEMORY = "duplicate", "your pattern", "memory", "unchecked memory"
+POINTLESS, SLOWER, REFUSED = "pointless interleaving", "slower by history", "not predictable"
+
+_SIZES = ("gpus", "tp", "cp", "pp")
+_BATCH = (*_SIZES, "global_batch", "micro_batch")
+_WITHOUT_BF16 = ("volta",)
+_NEGLIGIBLE_BUBBLE = 0.03  # Well inside the error of a new layout.
+
+
+class Rule(NamedTuple):
+    kind: str
+    reads: Iterable[str]  # It is applied as soon as these are chosen, to all the candidates that share them.
+    objection: Callable[[Candidate], str | None]
+
+
+def necessary_rules(recorded: Recorded) -> list[Rule]:
+    """What no framework can get round."""
+    return [
+        Rule(DIVISIBILITY, _SIZES, _sizes_divide),
+        Rule(DIVISIBILITY, (*_SIZES, "ep", "etp", "experts"), lambda values: _experts_divide(values, recorded)),
+        Rule(DIVISIBILITY, _BATCH, _batch_divides),
+        Rule(DIVISIBILITY, (*_SIZES, "gpu", "gpus_per_node"), lambda values: _fleet_divides(values, recorded)),
+    ]
+
+
+def grid_rules(recorded: Recorded, space: Space, framework_limits: bool) -> list[Rule]:
+    """What a search should not propose, though a shortlist may."""
+    rules = [
+        Rule(DIVISIBILITY, ("tp", "cp", "heads", "hidden", "seq", "sequence_parallel"), _model_divides),
+        Rule(DUPLICATE, ("pp", "vpp"), lambda values: _repeats("vpp", values["pp"] == 1, values, space)),
+        Rule(DUPLICATE, (*_SIZES, "zero"), lambda v: _repeats("zero", dp_of(v) * v["cp"] == 1, v, space)),
+        Rule(HARDWARE, ("gpu", "precision"), lambda values: _has_precision(values, recorded)),
+    ]
+    if "tp" not in space.chosen:
+        rules.append(Rule(HARDWARE, ("tp", "gpu", "gpus_per_node"), lambda values: _tp_in_node(values, recorded)))
+    if "vpp" in space.dimensions.keys() - space.chosen:
+        rules.append(Rule(POINTLESS, (*_BATCH, "vpp", "layers"), lambda values: _worth_interleaving(values, recorded)))
+    if not (framework_limits and recorded.job):
+        return rules
+    limits = [
+        Rule(FRAMEWORK, ("tp", "kv_heads"), _kv_heads_divide),
+        Rule(FRAMEWORK, ("pp", "vpp", "layers"), _layers_divide),
+        Rule(FRAMEWORK, _BATCH, _pipeline_fills),
+        Rule(FRAMEWORK, (*_BATCH, "vpp"), _interleaves),
+        Rule(FRAMEWORK, ("pp", "zero"), _zero_suits_pipeline),
+    ]
+    # A limit that the recorded run breaks is evidently not one of its framework.
+    return rules + [rule for rule in limits if not rule.objection(recorded.values)]
+
+
+def pattern_rule(pattern: Pattern) -> Rule:
+    return Rule(PATTERN, pattern.reads, lambda values: f"matches {pattern.text}" if pattern.matches(values) else None)
+
+
+def _divides(name: str, size: int, whole_name: str, whole: int | None) -> str | None:
+    return f"{name} = {size} does not divide {whole_name} = {whole}" if whole and whole % size else None
+
+
+def _sizes_divide(values: Candidate) -> str | None:
+    return _divides("tp x cp x pp", values["tp"] * values["cp"] * values["pp"], "gpus", values["gpus"])
+
+
+def _experts_divide(values: Candidate, recorded: Recorded) -> str | None:
+    etp = values["tp"] if values.get("etp") in (None, recorded.facts.tp) else values["etp"]
+    return _divides("ep", values["ep"], "experts", values.get("experts")) or _divides(
+        "etp x ep x pp", etp * values["ep"] * values["pp"], "gpus", values["gpus"]
+    )
+
+
+def _batch_divides(values: Candidate) -> str | None:
+    size = dp_of(values) * values.get("micro_batch", 1)
+    return _divides("dp x micro_batch", size, "global_batch", values.get("global_batch"))
+
+
+def _fleet_divides(values: Candidate, recorded: Recorded) -> str | None:
+    fleet = fleet_of(values["gpu"])
+    if not fleet.across:
+        return None
+    whole_name, whole = ("pp", values["pp"]) if fleet.across == "stages" else ("dp", dp_of(values))
+    share = values["gpus"] // len(fleet.shares)
+    in_nodes = (
+        _divides(f"a node of {gpu}", recorded.node_gpus(gpu, values), "its share", share) for gpu in fleet.types
+    )
+    return _divides("the number of GPU shares", len(fleet.shares), whole_name, whole) or next(
+        filter(None, in_nodes), None
+    )
+
+
+def _model_divides(values: Candidate) -> str | None:
+    tp, cp = values["tp"], values["cp"]
+    # Ring attention balances its causal mask by giving each rank two pieces of the sequence.
+    pieces = (2 * cp if cp > 1 else 1) * (tp if values.get("sequence_parallel") else 1)
+    return (
+        _divides("tp", tp, "heads", values.get("heads"))
+        or _divides("tp", tp, "hidden", values.get("hidden"))
+        or _divides("the number of its pieces", pieces, "seq", values.get("seq"))
+    )
+
+
+def _repeats(name: str, meaningless: bool, values: Candidate, space: Space) -> str | None:
+    choices = space.dimensions.get(name, [])
+    if meaningless and choices and values[name] in choices[1:]:
+        return f"{name} changes nothing here, so {name} = {choices[0]} stands for it"
+    return None
+
+
+def _has_precision(values: Candidate, recorded: Recorded) -> str | None:
+    precision = values.get("precision")
+    for name in fleet_of(values["gpu"]).types:
+        gpu = recorded.catalog.gpus[name]
+        units = precisions()[precision or "bf16"].units
+        lacks = gpu.best_of(units) != units[0] or (precision == "bf16" and gpu.generation in _WITHOUT_BF16)
+        if lacks and (gpu != recorded.gpu or precision != recorded.values.get("precision")):
+            return f"{name} has no {precision}"
+    return None
+
+
+def _tp_in_node(values: Candidate, recorded: Recorded) -> str | None:
+    for name in fleet_of(values["gpu"]).types:
+        domain = recorded.catalog.gpus[name].scale_up_domain or recorded.node_gpus(name, values)
+        if values["tp"] > max(domain, recorded.values["tp"]):
+            return f"tp = {values['tp']} reaches past a node of {domain} {name}"
+    return None
+
+
+def _kv_heads_divide(values: Candidate) -> str | None:
+    return _divides("tp", values["tp"], "kv_heads", values["kv_heads"])
+
+
+def _layers_divide(values: Candidate) -> str | None:
+    return _divides("pp x vpp", values["pp"] * (values["vpp"] if values["pp"] > 1 else 1), "layers", values["layers"])
+
+
+def _micro_batches(values: Candidate) -> int:
+    return int(values["global_batch"] // (dp_of(values) * values["micro_batch"]))
+
+
+def _pipeline_fills(values: Candidate) -> str | None:
+    count = _micro_batches(values)
+    return f"{count} micro-batches do not fill {values['pp']} stages" if count < values["pp"] else None
+
+
+def _interleaves(values: Candidate) -> str | None:
+    if values["vpp"] == 1 or values["pp"] == 1:
+        return None
+    if values["pp"] == 2:
+        return "interleaving needs more than 2 stages"
+    return _divides("with interleaving, pp", values["pp"], "the number of micro-batches", _micro_batches(values))
+
+
+def _worth_interleaving(values: Candidate, recorded: Recorded) -> str | None:
+    pp, vpp = values["pp"], values["vpp"]
+    if 1 in (pp, vpp) or (pp, vpp) == (recorded.values["pp"], recorded.values["vpp"]):
+        return None
+    if values["layers"] < 2 * pp * vpp:
+        return "a chunk would hold a single layer"
+    small = (pp - 1) / (_micro_batches(values) * (vpp - 1)) < _NEGLIGIBLE_BUBBLE
+    return f"with fewer chunks the bubble is already under {_NEGLIGIBLE_BUBBLE:.0%}" if small else None
+
+
+def _zero_suits_pipeline(values: Candidate) -> str | None:
+    return f"a pipeline does not work with zero = {values['zero']}" if values["pp"] > 1 and values["zero"] > 1 else None

@@ -1,0 +1,1 @@
+"""From priced plans to an answer."""

@@ -1,0 +1,91 @@
+"""The pieces of blocks. Collectives are those of Megatron Core 0.21; scalars such as the loss are left out."""
+
+from typing import Any
+
+from commtrace.trace.operations import Op, Role
+from commtrace.training.mesh import Axis, Split
+from commtrace.training.ops import Collective, Kernel, Kind, Part, Recipe, Weight
+from commtrace.training.precision import Precision
+
+# Reads and writes of the residual stream in a block's forward pass: by its norm, and by its addition with dropout.
+_NORM_PASSES, _ADDITION_PASSES = 2, 3.5
+
+
+def calls(role: Role, axis: Axis, op: Op, size_bytes: float, count: float = 1, **traits: Any) -> tuple[Collective, ...]:
+    """Nothing, where nothing would move."""
+    moves = axis.size > 1 and count and round(size_bytes)
+    return (Collective(role, axis, op, round(size_bytes), calls=count, **traits),) if moves else ()
+
+
+def matmul(precision: Precision, rows: float, inputs: float, outputs: float, groups: float = 1) -> Kernel:
+    shape = (rows, inputs, outputs)
+    values = groups * (rows * inputs + inputs * outputs + rows * outputs)
+    kind, shape_of_kind = (Kind.MATMUL, shape) if groups == 1 else (Kind.GROUPED_MATMUL, (groups, *shape))
+    flops = 2 * groups * rows * inputs * outputs
+    return Kernel(kind, shape_of_kind, precision.name, flops, values * precision.element_bytes)
+
+
+def linear(
+    precision: Precision, rows: float, inputs: float, *outputs: float, groups: float = 1, bias: bool = False
+) -> Part:
+    """One matmul for all its `outputs`, each of which has a weight of its own. `rows` are those of one group."""
+    width = sum(outputs)
+    matrices = [Weight((inputs, each), groups) for each in outputs]
+    return Part(
+        weights=(*matrices, Weight((width,), groups)) if bias else tuple(matrices),
+        forward=(matmul(precision, rows, inputs, width, groups),),
+        backward_input=(matmul(precision, rows, width, inputs, groups),),
+        backward_weight=(matmul(precision, inputs, rows, width, groups),),
+        weight_kept_bytes=groups * rows * (inputs + width) * precision.element_bytes,
+    )
+
+
+def elementwise(precision: Precision, values: float, launches: int = 1) -> Part:
+    """`values` are read or written in the forward pass, and twice as many in the backward pass."""
+    each = values / launches
+    kernel = Kernel(Kind.ELEMENTWISE, (each,), precision.unquantised.name, 0, each * precision.element_bytes)
+    return Part(forward=(kernel.times(launches),), backward_input=(kernel.times(2 * launches),))
+
+
+def keeping(part: Part, size_bytes: float, *modules: str) -> Part:
+    return part._replace(kept_bytes=size_bytes, modules=modules)
+
+
+def norm(recipe: Recipe, split: Split, width: float, bias: bool = False) -> Part:
+    values = recipe.tokens(split) * width / split.sequence
+    part = elementwise(recipe.precision, _NORM_PASSES * values)._replace(weights=(Weight((width,), 1 + bias),))
+    return keeping(part, values * recipe.precision.element_bytes, "layernorm")
+
+
+def residual(recipe: Recipe, split: Split, hidden: int, dropout: bool) -> Part:
+    """The next norm keeps the sum. Dropout keeps a byte of mask for each value."""
+    values = recipe.tokens(split) * hidden / split.sequence
+    part = elementwise(recipe.precision, _ADDITION_PASSES * values, launches=2)
+    return keeping(part, values * (recipe.precision.element_bytes + dropout))
+
+
+def entering(recipe: Recipe, split: Split, hidden: int) -> Part:
+    """Before matmuls that are split by their outputs. The weight gradient gathers the saved input again."""
+    if split.sequence == 1:
+        return Part(backward_input=_tensor_calls(recipe, split, hidden, Op.ALL_REDUCE))
+    gather, scatter = (_tensor_calls(recipe, split, hidden, op) for op in (Op.ALL_GATHER, Op.REDUCE_SCATTER))
+    return Part(forward=gather, backward_input=scatter, backward_weight=gather)
+
+
+def leaving(recipe: Recipe, split: Split, hidden: int) -> Part:
+    """After matmuls that are split by their inputs."""
+    if split.sequence == 1:
+        return Part(forward=_tensor_calls(recipe, split, hidden, Op.ALL_REDUCE))
+    gather, scatter = (_tensor_calls(recipe, split, hidden, op) for op in (Op.ALL_GATHER, Op.REDUCE_SCATTER))
+    return Part(forward=scatter, backward_input=gather)
+
+
+def _tensor_calls(recipe: Recipe, split: Split, hidden: int, op: Op) -> tuple[Collective, ...]:
+    return calls(Role.TP, split.tensor_axis, op, recipe.activation_bytes(split, hidden), hides_behind="matmul")
+
+
+def exchanging_heads(recipe: Recipe, split: Split, *widths: float) -> Part:
+    """Context-parallel ranks trade their piece of the sequence for a share of the heads, or back, for each tensor."""
+    sizes_bytes = (recipe.activation_bytes(split, width) for width in widths)
+    trades = tuple(call for size in sizes_bytes for call in calls(Role.CP, split.context_axis, Op.ALL_TO_ALL, size))
+    return Part(forward=trades, backward_input=trades)

@@ -1,0 +1,72 @@
+"""What each framework does unless a run says otherwise, from its file in data/frameworks/."""
+
+from functools import cache
+from typing import Any, Literal
+
+import msgspec
+
+from commtrace.trace.facts import Facts, Origin
+from commtrace.training.tables import DATA, table_of
+
+KernelGrade = Literal["unfused", "portable", "tuned"]
+PLAIN = "plain"
+
+
+class Rules(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, cache_hash=True):
+    """How it shards. plain.toml explains each."""
+
+    buckets: Literal["even", "buffers"]
+    zero3_unit: Literal["layer", "tensor"]
+    reduces_whole_gradients: bool
+    syncs_replicas: Literal["micro_batch", "step"]
+    pipeline_keeps_gathered: bool
+
+
+class Framework(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    name: str
+    title: str
+    kernels: KernelGrade
+    engines: tuple[Literal["megatron", "deepspeed"], ...]
+    splits: tuple[str, ...]
+    zero_stages: tuple[int, ...]
+    rules: Rules
+    defaults: dict[str, Any]
+    zero3_defaults: dict[str, Any]
+    settings: dict[str, str]
+
+
+def _entries(name: str) -> dict[str, Any]:
+    own = dict(table_of(f"frameworks/{name}"))
+    if name == PLAIN:
+        return own
+    base = _entries(own.pop("like", PLAIN))
+    return base | {key: base[key] | value if isinstance(value, dict) else value for key, value in own.items()}
+
+
+@cache
+def framework_names() -> list[str]:
+    return sorted(path.stem for path in (DATA / "frameworks").glob("*.toml"))
+
+
+@cache
+def framework_named(name: str | None) -> Framework:
+    return msgspec.convert(_entries(name or PLAIN) | {"name": name or PLAIN}, Framework)
+
+
+def framework_of(facts: Facts) -> Framework:
+    return framework_named(with_release_settled(facts).framework)
+
+
+def with_release_settled(facts: Facts) -> Facts:
+    """Tells Megatron Core from older Megatron-LM once, so that a what-if cannot change the kernels by accident."""
+    if facts.framework != "megatron-lm" or facts.flash_attention is not None:
+        return facts
+    # Each of these arrived with or after Transformer Engine.
+    if facts.zero or (facts.cp or 1) > 1 or facts.gated_mlp or facts.precision not in (None, "fp32", "fp16", "bf16"):
+        return facts.learn(Origin.ASSUMED, framework="megatron-core")
+    return facts.learn(Origin.ASSUMED, flash_attention=False)
+
+
+def kernels_of(facts: Facts) -> KernelGrade:
+    kernels = framework_of(facts).kernels
+    return "portable" if kernels == "unfused" and facts.flash_attention else kernels

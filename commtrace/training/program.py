@@ -1,0 +1,211 @@
+"""The step program: what every stage holds, and what each of its passes computes and sends."""
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from commtrace.trace.operations import Op, Role
+from commtrace.training.blocks.parts import calls, matmul
+from commtrace.training.job import Job
+from commtrace.training.mesh import Split
+from commtrace.training.model import Model
+from commtrace.training.ops import Collective, Kernel, Kind, Recipe
+from commtrace.training.precision import precisions
+from commtrace.training.schedules import Place
+from commtrace.training.sharding import Sharding, Traffic, optimizer_params, stock_of, traffic_of
+from commtrace.training.units import Treatment, Unit, Units, Usage, Work, Works, borrowing, unit_of
+
+# An optimizer reads and writes the fp32 weights, reads the gradient twice for its norm, and casts the result; and it
+# reads and writes its moments.
+_STEP_BYTES_BESIDE_MOMENTS = 24
+# Muon orthogonalises each matrix's update by five Newton-Schulz iterations of three matmuls.
+_MUON_ITERATIONS = 5
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Chunk:
+    """Consecutive layers on one rank, for one micro-batch."""
+
+    units: Units
+    work: tuple[Works, ...]  # By Phase.
+    usage: Usage
+    traffic: Traffic
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Stage:
+    """What ends a stage's step."""
+
+    units: Units
+    mirrored: tuple[Collective, ...]  # With the stage as far from the other end, for weights that both hold.
+    optimizer: Work
+
+
+class StepProgram(NamedTuple):
+    """Chunks and stages that are alike are the same object."""
+
+    job: Job
+    chunks: tuple[Chunk, ...]  # By the pipeline's places.
+    stages: tuple[Stage, ...]
+    send_bytes: int  # Of one transfer between neighbouring chunks.
+
+
+class Layout(NamedTuple):
+    """Which layers lie where, and how they are treated. Many jobs of a search share one."""
+
+    model: Model
+    recipe: Recipe
+    split: Split
+    places: tuple[Place, ...]
+    chunk_layers: tuple[int, ...]
+    treatment: Treatment
+    recomputed_layers: int  # Of each stage.
+    offloaded_layers: int
+
+    @classmethod
+    def of(cls, job: Job) -> "Layout":
+        treatment = Treatment(job.lora_rank, job.recompute_modules if job.recompute == "selective" else ())
+        recomputed = (job.recompute_layers or len(job.model.layers)) if job.recompute == "full" else 0
+        places = job.pipeline.places
+        return cls(
+            job.model, job.recipe, job.split, places, job.chunk_layers, treatment, recomputed, job.offloaded_layers
+        )
+
+
+class Placed(NamedTuple):
+    """The units of each place, and of each stage."""
+
+    chunks: tuple[Units, ...]
+    stages: tuple[Units, ...]
+
+
+@lru_cache(maxsize=2048)
+def placed_units(layout: Layout) -> Placed:
+    """A stage's recomputed and offloaded layers are dealt to its chunks in turn, and are each chunk's first."""
+    chunks: list[Units] = []
+    stages: dict[int, Counter[Unit]] = {
+        place.stage: Counter() for place in sorted(layout.places, key=lambda p: p.stage)
+    }
+    names: dict[int, frozenset[str]] = dict.fromkeys(stages, frozenset())
+    vpp, seen = len(layout.places) // len(stages), Counter[int]()
+    for chunk, stage in layout.places:
+        recomputed, offloaded = (
+            total if total >= len(layout.model.layers) else math.ceil((total - seen[stage]) / vpp)
+            for total in (layout.recomputed_layers, layout.offloaded_layers)
+        )
+        seen[stage] += 1
+        units = []
+        for unit, count in _chunk_units(layout, chunk, recomputed, offloaded):
+            if unit.position != "layer":
+                held = unit.names & names[stage]
+                names[stage] |= unit.names
+                unit = borrowing(unit, held) if held else unit
+            units.append((unit, count))
+            stages[stage][unit] += count
+        chunks.append(tuple(units))
+    return Placed(tuple(chunks), tuple(tuple(units.items()) for units in stages.values()))
+
+
+def _chunk_units(layout: Layout, chunk: int, recomputed: int, offloaded: int) -> Iterator[tuple[Unit, int]]:
+    model, recipe, split, plain = layout.model, layout.recipe, layout.split, Treatment(layout.treatment.lora_rank)
+    input_bytes = recipe.activation_bytes(split, model.hidden) / split.sequence
+    if chunk == 0:
+        yield unit_of(model.embedding, "embedding", recipe, split, plain), 1
+    for (kind, is_recomputed, is_offloaded), count in _runs(model, layout.chunk_layers, chunk, recomputed, offloaded):
+        treatment = Treatment(*layout.treatment[:2], input_bytes if is_recomputed else None, is_offloaded)
+        yield unit_of(model.layers[kind], "layer", recipe, split, treatment), count
+    if chunk == len(layout.chunk_layers) - 1:
+        yield unit_of(model.head, "head", recipe, split, plain), 1
+        yield from ((unit_of(layer, "head", recipe, split, layout.treatment), 1) for layer in model.mtp)
+
+
+@lru_cache(maxsize=8192)
+def _runs(
+    model: Model, chunk_layers: tuple[int, ...], chunk: int, recomputed: int, offloaded: int
+) -> list[tuple[tuple[int, bool, bool], int]]:
+    """A chunk's layers by their kind, which is the first equal layer, and by their treatment."""
+    first = sum(chunk_layers[:chunk])
+    layers = model.layers[first : first + chunk_layers[chunk]]
+    return list(
+        Counter((model.layers.index(layer), n < recomputed, n < offloaded) for n, layer in enumerate(layers)).items()
+    )
+
+
+@lru_cache(maxsize=4096)
+def usage_of(units: Units) -> Usage:
+    return Usage(
+        sum(unit.usage.kept_bytes * count for unit, count in units),
+        sum(unit.usage.weight_kept_bytes * count for unit, count in units),
+        max((unit.usage.held_bytes for unit, _ in units), default=0.0),
+    )
+
+
+@lru_cache(maxsize=512)
+def program_of(job: Job) -> StepProgram:
+    placed, last, split = placed_units(Layout.of(job)), job.pipeline.chunks - 1, job.split
+    hidden_bytes = job.recipe.activation_bytes(split, job.model.hidden)
+    sliced = job.scatter_gather and split.sequence == 1
+    # What arrives in slices is gathered across the tensor group.
+    joining = calls(Role.TP, split.tensor_axis, Op.ALL_GATHER, hidden_bytes, sliced, hides_behind="matmul")
+    kinds = [
+        (units, chunk == 0, chunk == last) for units, (chunk, _) in zip(placed.chunks, job.pipeline.places, strict=True)
+    ]
+    chunks = {kind: _chunk(*kind, joining, job.sharding) for kind in set(kinds)}
+    ends = (0, job.mesh.pp - 1)
+    stage_kinds = [(units, stage in ends) for stage, units in enumerate(placed.stages)]
+    stages = {
+        (units, is_end): Stage(units, _mirrored(job, placed, units, is_end), _optimizer(job.sharding, units))
+        for units, is_end in set(stage_kinds)
+    }
+    send_bytes = round(hidden_bytes / (split.tp if job.scatter_gather else split.sequence))
+    return StepProgram(
+        job, tuple(map(chunks.__getitem__, kinds)), tuple(map(stages.__getitem__, stage_kinds)), send_bytes
+    )
+
+
+@lru_cache(maxsize=4096)
+def _chunk(units: Units, is_first: bool, is_last: bool, joining: tuple[Collective, ...], sharding: Sharding) -> Chunk:
+    work = _work(units, () if is_first else joining, () if is_last else joining, sharding.gradient_bytes)
+    return Chunk(units, work, usage_of(units), traffic_of(sharding, units, is_first, is_last))
+
+
+@lru_cache(maxsize=4096)
+def _work(
+    units: Units, before_forward: tuple[Collective, ...], before_backward: tuple[Collective, ...], gradient_bytes: int
+) -> tuple[Works, ...]:
+    trainable = stock_of(units, False).trainable + stock_of(units, True).trainable
+    # One micro-batch's weight gradients are added to the step's.
+    accumulation = Kernel(Kind.STREAMED, (trainable,), "fp32", 0, 2 * trainable * gradient_bytes)
+
+    own = (Work((), before_forward), Work((), before_backward), Work((accumulation,), ()))
+    return tuple(((work, 1), *((unit.work[phase], count) for unit, count in units)) for phase, work in enumerate(own))
+
+
+def _mirrored(job: Job, placed: Placed, units: Units, is_end: bool) -> tuple[Collective, ...]:
+    """A second copy of the model exchanges all its gradients, and a tied embedding its own."""
+    sharding, axis = job.sharding, job.mesh.axis(Role.EMBEDDING)
+    if len(job.pipeline.places) > job.pipeline.chunks:
+        return calls(Role.PP, axis, Op.ALL_REDUCE, optimizer_params(sharding, units) * sharding.gradient_bytes)
+    if not is_end or axis.size == 1:
+        return ()
+    first, last = ({w.name: w for unit, _ in placed.stages[end] for w in unit.weights if w.name} for end in (0, -1))
+    params = sum(first[name].params for name in first.keys() & last.keys() if first[name].trainable)
+    return calls(Role.EMBEDDING, axis, Op.ALL_REDUCE, params * sharding.gradient_bytes)
+
+
+@lru_cache(maxsize=4096)
+def _optimizer(sharding: Sharding, units: Units) -> Work:
+    params = optimizer_params(sharding, units)
+    kernels = [
+        Kernel(Kind.STREAMED, (params,), "fp32", 0, params * (_STEP_BYTES_BESIDE_MOMENTS + 2 * sharding.moment_bytes))
+    ]
+    for unit, count in units if sharding.optimizer == "muon" else ():
+        for weight in (each for each in unit.weights if each.trainable and len(each.shape) == 2 and not each.name):
+            short, long = sorted(weight.shape)
+            matrices = count * weight.tensors / sharding.shards(weight.of_experts).size
+            shapes = ((short, long, short), (short, short, short), (short, short, long))
+            kernels += [matmul(precisions()["bf16"], *shape).times(matrices * _MUON_ITERATIONS) for shape in shapes]
+    return Work.of(kernels)

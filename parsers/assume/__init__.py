@@ -1,0 +1,1 @@
+"""What the user says of a run: facts, descriptions and configs."""

@@ -1,0 +1,1 @@
+"""Several formats' views of a job as one Trace."""

@@ -1,0 +1,130 @@
+"""Text logs: one pass over each file offers its lines to every log format."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Sequence
+
+import polars as pl
+
+from commtrace.parsers.contract import LogFormat, ReadOptions
+from commtrace.parsers.formats import log_formats
+from commtrace.parsers.io.log_batches import batches
+from commtrace.parsers.io.sources import Source
+from commtrace.parsers.jobs.clues import Clues, Standing
+from commtrace.runtime.errors import InputError
+from commtrace.trace.model import Input, Trace
+
+_CONDENSE_ROWS = 1_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class ScannedLog:
+    records: dict[str, pl.DataFrame]  # By format, for those that found any.
+    lines: int
+    warnings: tuple[str, ...] = ()
+
+
+def scan_log(source: Source, file: int) -> ScannedLog:
+    try:
+        records, lines = _scan(source, file) if source.is_text else ({}, 0)
+    except InputError as error:
+        if source.named:
+            raise
+        return ScannedLog({}, 0, (f"Left out {error}.",))
+    # What is wrong with an unrelated file in a folder is of no interest, unless it could not be read at all.
+    warnings = tuple(source.warnings) if records or not source.head else ()
+    return ScannedLog(records, lines, warnings)
+
+
+def _scan(source: Source, file: int) -> tuple[dict[str, pl.DataFrame], int]:
+    found = {format.name: _Records(format) for format in log_formats()}
+    lines = 0
+    for batch in batches(source, file, log_formats()):
+        lines = batch.last_line
+        for name, records in found.items():
+            records.add(batch.sifted.get(name, []))
+            if batch.lines is not None:
+                records.add([records.format.scan(batch.lines)])
+            records.bound()
+    return {name: records.table() for name, records in found.items() if records.parts}, lines
+
+
+@dataclasses.dataclass
+class _Records:
+    """One format's records from one file."""
+
+    format: LogFormat
+    parts: list[pl.DataFrame] = dataclasses.field(default_factory=list)
+    condensed_rows: int = 0
+
+    def add(self, parts: Iterable[pl.DataFrame]) -> None:
+        self.parts += [part for part in parts if not part.is_empty()]
+
+    def bound(self) -> None:
+        """Waiting until the rows have doubled keeps the time linear, however little condensing achieves."""
+        rows = sum(part.height for part in self.parts)
+        if self.format.condense and rows > max(_CONDENSE_ROWS, 2 * self.condensed_rows):
+            self.parts = [self.table()]
+            self.condensed_rows = self.parts[0].height
+
+    def table(self) -> pl.DataFrame:
+        table = pl.concat(self.parts)
+        return self.format.condense(table) if self.format.condense and table.height > self.condensed_rows else table
+
+
+def runs_in(log: ScannedLog) -> list[ScannedLog]:
+    """A file that a restarted job appended to holds several."""
+    by_format = [format.run_starts(log.records[format.name]) for format in log_formats() if format.name in log.records]
+    # Of the formats that see the most runs, the one that speaks first in each marks its start.
+    most = max(map(len, by_format), default=0)
+    starts = map(min, zip(*(starts for starts in by_format if len(starts) == most), strict=True))
+    bounds = [1, *starts, log.lines + 1]
+    runs = [log.records] if most == 0 else [_between(log.records, *lines) for lines in itertools.pairwise(bounds)]
+    return [dataclasses.replace(log, records=records) for run in runs for records in _split(run)]
+
+
+def _between(records: dict[str, pl.DataFrame], first: int, end: int) -> dict[str, pl.DataFrame]:
+    inside = pl.col("line").is_between(first, end, closed="left")
+    return {name: kept for name, table in records.items() if not (kept := table.filter(inside)).is_empty()}
+
+
+def _split(records: dict[str, pl.DataFrame]) -> list[dict[str, pl.DataFrame]]:
+    formats = [format for format in log_formats() if format.name in records]
+    for format in formats:
+        if format.split and not any(other.clues(records[other.name]) for other in formats if other is not format):
+            return [records | {format.name: run} for run in format.split(records[format.name])]
+    return [records]
+
+
+def clues_in(log: ScannedLog) -> Clues | None:
+    found = (format.clues(log.records[format.name]) for format in log_formats() if format.name in log.records)
+    clues = [one for one in found if one]
+    # NCCL's lines in a benchmark's output are no sign of a training job. Only a training log has facts or seats.
+    benchmarks = [one for one in clues if one.standing is Standing.BENCHMARK]
+    if benchmarks and not any(one.begins or one.seats for one in clues if one.standing is Standing.RECORDING):
+        clues = benchmarks
+    return Clues.together(clues) if clues else None
+
+
+def build_logs(
+    logs: Sequence[tuple[Source, ScannedLog]], sources: Sequence[Source], options: ReadOptions
+) -> list[Trace]:
+    """A Trace per format, from its records in one job's `logs`, and a last one that accounts for the lines."""
+    traces = {}
+    for format in sorted(log_formats(), key=lambda format: not format.states_layout):
+        parts = [log.records[format.name] for _, log in logs if format.name in log.records]
+        if parts and (trace := format.build(pl.concat(parts), sources, options)):
+            traces[format.name] = trace
+            options = dataclasses.replace(options, stated=trace.facts) if format.states_layout else options
+    inputs = []
+    for source, log in logs:
+        if formats := tuple(name for name in log.records if name in traces):
+            used = _lines_used([log.records[name] for name in formats])
+            inputs.append(Input(source.name, formats, used, log.lines - used))
+    views = [traces[format.name] for format in log_formats() if format.name in traces]
+    return [*views, Trace.of(inputs=inputs, warnings=[text for _, log in logs for text in log.warnings])]
+
+
+def _lines_used(tables: list[pl.DataFrame]) -> int:
+    further = sum(int(table["repeats"].sum()) - table.height for table in tables if "repeats" in table.columns)
+    return pl.concat(table["line"].cast(pl.UInt32) for table in tables).n_unique() + further

@@ -1,0 +1,1 @@
+"""Joining the ranks of a job: their groups, roles and shared calls."""

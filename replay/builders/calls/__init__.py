@@ -1,0 +1,1 @@
+"""The workload of a log that times collectives but not compute."""

@@ -1,0 +1,1 @@
+"""The workload of a step program: for Megatron logs, run descriptions and new layouts."""

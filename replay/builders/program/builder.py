@@ -1,0 +1,194 @@
+"""The builder that works from run facts."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from commtrace.hardware.catalog import Catalog
+from commtrace.replay.builders.contract import Forecast, Setup, missing_facts_error
+from commtrace.replay.builders.program.anchor import anchor
+from commtrace.replay.builders.program.stand_ins import GUESSED_WORK_UNCERTAINTY, with_stand_ins
+from commtrace.replay.builders.program.step import Scaling, Step
+from commtrace.replay.compute import offload
+from commtrace.replay.compute.constants import Constants, fitted_constants
+from commtrace.replay.compute.roofline import peak_flops_per_s
+from commtrace.replay.memory_fit import memory_fit
+from commtrace.replay.what_if import as_understood, changed_facts
+from commtrace.replay.workload import Workload
+from commtrace.runtime.errors import InputError
+from commtrace.runtime.units import format_bytes, format_percent, format_seconds
+from commtrace.trace.facts import MODEL_FACTS, Facts, Kind, describe, facts_of_kind
+from commtrace.training.build import job_of
+from commtrace.training.defaults import shape_known, with_defaults
+from commtrace.training.job import Job
+from commtrace.training.memory import stage_memories
+from commtrace.training.totals import flops_per_sequence
+
+_IMPLAUSIBLY_FAST = 0.7
+_WORTH_A_WARNING = 0.05  # Of the measured step.
+_NEED_SHAPE = ("seq", *facts_of_kind(Kind.MODEL, Kind.SPLIT, Kind.LAYER_SETTING))
+# Defaults that change a prediction enough to be worth stating.
+_STATED = (
+    *("heads", "kv_heads", "ffn", "vocab", "precision", "zero", "recompute", "micro_batch"),
+    *("sequence_parallel", "flash_attention", "overlap_dp", "overlap_gather", "overlap_tp"),
+)
+
+
+class _Load(NamedTuple):
+    """Per GPU and step: the things that a stall could be in proportion to."""
+
+    flops: float
+    compute_s: float
+    comm_s: float
+
+
+class ProgramBuilder:
+    name = "facts"
+
+    def __init__(self, recorded: Setup, catalog: Catalog, constants: Constants | None = None) -> None:
+        self._constants = constants or fitted_constants()
+        self.recorded, stand_ins = with_stand_ins(recorded, catalog, self._constants)
+        facts, cluster = self.recorded.facts, self.recorded.cluster
+        step = Step.of(job_of(facts), cluster, self._constants)
+        assert cluster.gpu
+        unfitted = _load_of(step.job, step.workload(Scaling()))
+        at_peak_s = unfitted.flops / peak_flops_per_s(cluster.gpu, step.job.recipe.precision.name)
+        self._anchor = anchor(step, facts.step_s, fastest_compute=min(1.0, at_peak_s / unfitted.compute_s))
+        self._load, self._offload_s = _load_of(step.job, step.workload(self._anchor.fit)), step.offload_s
+        # A stand-in was chosen to agree with the measured step, so agreeing with it would be no evidence.
+        self.unfitted_step_s = None if stand_ins else self._anchor.unfitted_step_s
+        self._strained_s = self._anchor.strained_s(facts.step_s)
+        self._work_known = not recorded.facts.lacks("seq", "global_batch")
+        self._assumptions = (
+            *stand_ins,
+            *_defaults_used(facts),
+            *_routing_assumed(step.job, facts),
+            *self._fit_described(),
+            *_peak_compared(step.job, facts),
+        )
+
+    def forecast(self, target: Setup) -> Forecast:
+        knows_shape = shape_known(self.recorded.facts)
+        if not knows_shape:
+            _refuse_what_needs_the_shape(self.recorded.facts, target.facts)
+        knows_flops = self._work_known and self.recorded.facts.architecture != "other"
+        job, gpu = job_of(target.facts), target.cluster.gpu
+        cluster = target.cluster if gpu else msgspec.structs.replace(target.cluster, gpu=self.recorded.cluster.gpu)
+        step = Step.of(job, cluster, self._constants, target.stage_gpus)
+        workload = step.workload(self._anchor.fit)
+        stalls_s = self._stalls_s(job, workload)
+        offload_uncertain_s = offload.UNCERTAINTY * abs(step.offload_s - self._offload_s)
+        guessed_s = self._guessed_gain_s(job, workload)
+        return Forecast(
+            step.with_stall(workload, stalls_s[0]) if stalls_s[0] else workload,
+            shorter_s=stalls_s[0] - min(stalls_s) + min(offload_uncertain_s, step.offload_s) + guessed_s / 2,
+            longer_s=max(stalls_s)
+            - stalls_s[0]
+            + offload_uncertain_s
+            + guessed_s
+            + self._strained_gain_s(job, workload),
+            flops_per_step=_step_flops(job) if knows_flops else None,
+            memory=memory_fit(job, gpu, target.stage_gpus) if knows_shape and self._work_known else None,
+            assumptions=(*self._assumptions, offload.ASSUMPTION) if offload_uncertain_s else self._assumptions,
+            warnings=tuple(self._warnings()),
+        )
+
+    def _stalls_s(self, job: Job, workload: Workload) -> list[float]:
+        """The recorded stall on the target, if it follows the work on the host, compute, the network, or nothing."""
+        if not (stall_s := self._anchor.unexplained_s):
+            return [0.0]
+        loads = zip(_load_of(job, workload), self._load, strict=True)
+        return [*(stall_s * now / then for now, then in loads if then), stall_s]
+
+    def _strained_gain_s(self, job: Job, workload: Workload) -> float:
+        """What quicker transfers win back of the strained time. Had it been a stall, it would follow the work."""
+        if not (self._strained_s and self._load.comm_s):
+            return 0.0
+        load = _load_of(job, workload)
+        return self._strained_s * max(0.0, load.flops / self._load.flops - load.comm_s / self._load.comm_s)
+
+    def _guessed_gain_s(self, job: Job, workload: Workload) -> float:
+        """Where the work was chosen to fill the step, a faster GPU may gain less, or somewhat more."""
+        if self._work_known:
+            return 0.0
+        load = _load_of(job, workload)
+        return GUESSED_WORK_UNCERTAINTY * max(
+            0.0, self._load.compute_s * load.flops / self._load.flops - load.compute_s
+        )
+
+    def _fit_described(self) -> list[str]:
+        fit = self._anchor.fit
+        if self.recorded.facts.step_s is None or self._anchor.impossible:
+            return []
+        return [f"Fitted to the measured step: compute time x{fit.compute:.2f}, transfer time x{fit.comm:.2f}."]
+
+    def _warnings(self) -> Iterator[str]:
+        measured_s, stall_s, fit = self.recorded.facts.step_s or 0, self._anchor.unexplained_s, self._anchor.fit
+        if self._anchor.impossible:
+            yield (
+                f"The measured step, {format_seconds(measured_s)}, is shorter than this hardware allows for this "
+                "model, so one of the facts is wrong; check the GPU, the network and the batch. The figures below "
+                "are the models' own, with no fit."
+            )
+        if fit.compute < _IMPLAUSIBLY_FAST:
+            yield "The measured step is far shorter than such runs usually take; check the GPU, batch and layout."
+        if stall_s > _WORTH_A_WARNING * measured_s:
+            yield (
+                f"The models cannot explain {format_percent(stall_s / measured_s)} of the measured step. That time "
+                "follows the work per GPU, and faster hardware does not shorten it; the range spans its possible "
+                "causes: the host, compute or the network. A profiler trace would tell them apart."
+            )
+        if self._strained_s > _WORTH_A_WARNING * measured_s:
+            yield (
+                f"To fit the measured step, transfers are taken to be {fit.comm:.1f} times as slow as modelled. The "
+                "range allows for a stall instead; check the recorded network, and give it with --assume node_gbps=N."
+            )
+
+
+def _refuse_what_needs_the_shape(recorded: Facts, target: Facts) -> None:
+    if asked := ", ".join(sorted(set(changed_facts(as_understood(recorded), target)) & set(_NEED_SHAPE))):
+        if recorded.architecture == "other":
+            raise InputError(f"changing {asked} needs the model's layers, and commtrace cannot describe this model")
+        raise missing_facts_error(f"changing {asked}", recorded.lacks("layers", "hidden"))
+
+
+def _step_flops(job: Job) -> float:
+    return flops_per_sequence(job) * job.global_batch
+
+
+def _load_of(job: Job, workload: Workload) -> _Load:
+    comm_s = np.sum(workload.transfers.latency_s + workload.transfers.wire_s)
+    pp = job.mesh.pp
+    return _Load(_step_flops(job) / job.mesh.gpus, float(workload.duration_s.sum()) / pp, float(comm_s) / pp)
+
+
+def _peak_compared(job: Job, facts: Facts) -> list[str]:
+    """The estimate is not fitted to the log's peak, which may be one stage's or only start-up's."""
+    if not (facts.peak_memory_bytes and shape_known(facts)):
+        return []
+    estimate_bytes = stage_memories(job)[0].total_bytes
+    if abs(estimate_bytes / facts.peak_memory_bytes - 1) < 0.1:
+        return []
+    logged, estimated = format_bytes(facts.peak_memory_bytes), format_bytes(estimate_bytes)
+    return [f"Memory is an estimate: for the recorded run it gives {estimated}, where the log's peak is {logged}."]
+
+
+def _routing_assumed(job: Job, facts: Facts) -> list[str]:
+    if job.mesh.ep == 1 or facts.balanced_routing is not None or facts.capacity_factor:
+        return []
+    return [
+        "Routing is taken to be learnt, so some experts get more tokens; if it is forced, give balanced_routing=true."
+    ]
+
+
+def _defaults_used(facts: Facts) -> list[str]:
+    filled = with_defaults(facts)
+    if shape_known(facts):
+        names, shape = facts.lacks(*_STATED), []
+    else:
+        names = [name for name in facts.lacks(*_STATED) if name not in MODEL_FACTS]
+        shape = [f"The model's shape is not known; {filled.layers} GPT layers of width {filled.hidden} stand in."]
+    defaults = describe({name: getattr(filled, name) for name in names})
+    return shape + [f"Defaults for what the input does not say: {defaults}."] * bool(names)

@@ -1,0 +1,1 @@
+"""How long kernels and the host take on a GPU."""
