@@ -1,7 +1,7 @@
 """One job's prediction under a scheduler, or under each in turn."""
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -12,6 +12,7 @@ from commtrace.replay.engine.policy import Policy
 from commtrace.replay.prediction import Prediction
 from commtrace.replay.replayer import Replay, Replayer
 from commtrace.replay.schedulers import ALL, DEFAULT, Options, alike_alone, policies_for
+from commtrace.runtime.result import Result
 from commtrace.trace.facts import Facts
 
 
@@ -26,7 +27,9 @@ class Scheduled(msgspec.Struct, frozen=True):
     exposed_comm_s: float
 
 
-class ScheduledPrediction(Prediction, frozen=True, kw_only=True):
+class ScheduledPrediction(Result, Prediction, frozen=True, kw_only=True):
+    command: ClassVar[str] = "replay"
+
     scheduler: str  # That of the figures above: the default, if all were compared.
     scheduler_settings: dict[str, Any]
     comparison: list[Scheduled]  # The default first. Empty unless a scheduler was asked for.

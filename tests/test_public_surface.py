@@ -43,7 +43,8 @@ def fields(annotation, seen):
     )
     if is_record and annotation not in seen:
         seen.add(annotation)
-        for name, inner in typing.get_type_hints(annotation).items():
+        hints = typing.get_type_hints(annotation)
+        for name, inner in (hint for hint in hints.items() if typing.get_origin(hint[1]) is not typing.ClassVar):
             yield f"{annotation.__name__}.{name}"
             yield from fields(inner, seen)
 

@@ -1,10 +1,11 @@
 """What `analyze` answers. Times are per step unless their name says otherwise, and None is unknown."""
 
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
+from commtrace.runtime.result import Result
 from commtrace.trace.facts import Origin
 from commtrace.trace.operations import Op
 from commtrace.trace.steps import StepStats
@@ -190,7 +191,9 @@ class Unanswered(msgspec.Struct, frozen=True):
     remedy: str
 
 
-class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
+class Diagnosis(Result, msgspec.Struct, frozen=True, kw_only=True):
+    command: ClassVar[str] = "analyze"
+
     verdict: list[str]  # A few plain sentences, the answer first.
     run: dict[str, Any]
     origins: dict[str, Origin]

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from commtrace.analysis.findings import Evidence
 from commtrace.analysis.results import BandwidthRow, Basis, Breakdown, Finding, Health
 from commtrace.analysis.stragglers.blame import outside_the_sample
-from commtrace.analysis.wording import PART_NAMES, counted, listed, time_and_share
+from commtrace.analysis.wording import PART_NAMES, time_and_share
 from commtrace.runtime.units import format_bandwidth, format_percent, format_seconds
+from commtrace.runtime.words import counted, listed
 
 _SHOWN_FROM = 0.01
 _FINDINGS_TOLD = 2
@@ -47,7 +48,8 @@ def _step(evidence: Evidence, breakdown: Breakdown | None) -> Iterator[str]:
         for name, time_s in parts
         if time_s >= _SHOWN_FROM * breakdown.step_s
     ]
-    yield f"{subject} takes {format_seconds(breakdown.step_s)}{_BY.get(breakdown.basis, '')}: {listed(shares)}."
+    step_s = stats.median_s if subject == "A step" and stats.median_s else breakdown.step_s
+    yield f"{subject} takes {format_seconds(step_s)}{_BY.get(breakdown.basis, '')}: {listed(shares)}."
     if breakdown.free_speedup and breakdown.free_speedup >= 1 + _SHOWN_FROM:
         bound = "at most " * (breakdown.may_hide_waiting or breakdown.basis == Basis.LOGGED)
         yield f"With instant transfers it would run {bound}{breakdown.free_speedup:.2f} times as fast."

@@ -1,15 +1,14 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-import msgspec
-
 from commtrace.api._hardware import CatalogSource, Prices, hardware
 from commtrace.hardware.catalog import Catalog
-from commtrace.hardware.cluster import Cluster, Link, cluster_of
+from commtrace.hardware.cluster import Cluster, cluster_of
 from commtrace.hardware.cluster_file import ClusterFile, read_cluster_file
 from commtrace.replay.collectives import Placement, collective_cost, fastest_s, placement_alone
 from commtrace.replay.collectives.caveats import caveats_of
 from commtrace.replay.collectives.placement import SMALLEST_NIC_GBPS
+from commtrace.replay.collectives.results import CollectiveTime, CollectiveTimes
 from commtrace.replay.what_if import target_facts
 from commtrace.runtime.errors import UsageError, unknown_name
 from commtrace.runtime.values import one_or_many, parse_size_bytes
@@ -19,29 +18,6 @@ from commtrace.trace.vocabulary import facts_from
 
 _LARGEST_BYTES = 2**60
 _LARGEST_USUAL_NODE = 16  # A DGX-2.
-
-
-class CollectiveTime(msgspec.Struct, frozen=True, kw_only=True):
-    size_bytes: int
-    time_s: float
-    latency_s: float  # The part of the time that no faster link removes at once.
-    fastest_s: float  # The bytes that must cross the limiting link, at its sheet rate.
-    algbw_bytes_per_s: float | None
-    busbw_bytes_per_s: float | None
-    algorithm: str
-    protocol: str | None
-    link: Link | None  # The one that limits it; None for a group of one.
-
-
-class CollectiveTimes(msgspec.Struct, frozen=True, kw_only=True):
-    op: Op
-    gpus: int
-    nodes: int
-    cluster: dict[str, object]
-    calibrated: bool
-    results: list[CollectiveTime]
-    assumptions: list[str]
-    warnings: list[str]
 
 
 def collective(

@@ -68,9 +68,7 @@ def compare(
     names = (_name(given_a, first, run_a, steps_a), _name(given_b, second, run_b, steps_b))
     comparison = compare_runs(then, now, names, limit, predict)
     if page:
-        from commtrace.report.pages.compare import compare_page
-
-        sharing.draw(compare_page(comparison), page)
+        sharing.draw(comparison, page)
     return sharing.result(comparison)
 
 

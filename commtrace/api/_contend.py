@@ -55,7 +55,5 @@ def contend(
             check_length(tenants[-1])
     contention = study(tenants, file, cluster, policies)
     if page:
-        from commtrace.report.pages.contend import contend_page
-
-        sharing.draw(contend_page(contention), page)
+        sharing.draw(contention, page)
     return sharing.result(contention)

@@ -2,12 +2,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import get_args
 
-import msgspec
-
 from commtrace.api._hardware import CatalogSource, Prices, hardware
 from commtrace.api._load import Assume, Inputs, Patterns, load
 from commtrace.api._sharing import Sharing
-from commtrace.export import ExportFormat
+from commtrace.export import Exported, ExportFormat
 from commtrace.export.chakra import CHAKRA, write_chakra
 from commtrace.export.perfetto import PERFETTO, write_perfetto
 from commtrace.export.replayed import Run, replayed_run
@@ -21,15 +19,6 @@ from commtrace.trace.vocabulary import facts_from
 from commtrace.training.build import job_of
 
 _KINDS = {"chakra": CHAKRA, "perfetto": PERFETTO, "csv": CSV}
-
-
-class Exported(msgspec.Struct, frozen=True):
-    path: str
-    format: str
-    files: int
-    events: int  # Slices, rows, or nodes over all ranks.
-    step_s: float | None  # Of the replay; None for the run as recorded.
-    warnings: list[str]
 
 
 def export(

@@ -55,7 +55,5 @@ def plan(
     if space:
         planner.save_space(space, effort)
     if page:
-        from commtrace.report.pages.plan import plan_page
-
-        sharing.draw(plan_page(answer), page)
+        sharing.draw(answer, page)
     return sharing.result(answer)

@@ -11,7 +11,7 @@ from commtrace.hardware.cluster_file import ClusterFile, read_cluster_file
 from commtrace.planning.evaluate.runner import Subject
 from commtrace.report.contents import Report
 from commtrace.report.gather import gather
-from commtrace.report.pages.report import report_page
+from commtrace.report.pages.report import whole_page
 from commtrace.trace.vocabulary import facts_from
 
 
@@ -43,6 +43,8 @@ def report(
     gathered = gather(subject, analyze(trace, cluster=cluster, catalog=known), asked)
     if not place:
         return sharing.result(gathered.report)
-    page, drawn = report_page(gathered)
+    page, left_out = whole_page(gathered)
     sharing.draw(page, place)
-    return msgspec.structs.replace(sharing.result(drawn), path=str(output))
+    return msgspec.structs.replace(
+        sharing.result(msgspec.structs.replace(gathered.report, left_out=left_out)), path=str(output)
+    )

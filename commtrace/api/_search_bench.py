@@ -81,9 +81,7 @@ def search_bench(
     )
     benchmark = sharing.result(benchmark)
     if page:
-        from commtrace.report.pages.search_bench import bench_page
-
-        sharing.draw(bench_page(benchmark), page)
+        sharing.draw(benchmark, page)
     return benchmark
 
 

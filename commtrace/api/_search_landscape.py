@@ -62,9 +62,7 @@ def search_landscape(
     )
     landscape = sharing.result(landscape)
     if page:
-        from commtrace.report.pages.search_landscape import landscape_page
-
-        sharing.draw(landscape_page(landscape), page)
+        sharing.draw(landscape, page)
     return landscape
 
 

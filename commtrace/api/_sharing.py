@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, TypeVar
 from commtrace.report import PAGE
 from commtrace.runtime.output import Output, OutputKind
 from commtrace.runtime.redaction import Redaction
+from commtrace.runtime.result import Result
 from commtrace.runtime.values import parse_path
 
 if TYPE_CHECKING:
-    from commtrace.report.layout import Page
+    from commtrace.report.document import Document
     from commtrace.trace.model import Trace
 
-Result = TypeVar("Result")
+Shared = TypeVar("Shared")
 
 
 class Sharing:
@@ -32,11 +33,13 @@ class Sharing:
 
         return shareable(trace, self.redaction)
 
-    def result(self, result: Result) -> Result:
+    def result(self, result: Shared) -> Shared:
         """The caller keeps the paths, unless it asked for an anonymous result."""
         return self.redaction.record(result) if self.redaction.anonymize else result
 
-    def draw(self, page: "Page", output: Output) -> None:
-        from commtrace.report.render import html_of
+    def draw(self, shown: "Document | Result", output: Output) -> None:
+        from commtrace.report.html import html_of
+        from commtrace.report.pages import document_of
 
-        output.write_text(html_of(self.redaction.record(page)))
+        document = document_of(shown) if isinstance(shown, Result) else shown
+        output.write_text(html_of(self.redaction.record(document)))

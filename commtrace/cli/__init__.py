@@ -1,4 +1,4 @@
-"""The `commtrace` command. Each module of `commands` reads its options, calls `commtrace.api` and prints a view."""
+"""The `commtrace` command. Each module of `commands` reads its options, calls `commtrace.api` and prints its result."""
 
 import importlib
 import os
@@ -11,9 +11,9 @@ import click
 
 from commtrace import __version__
 from commtrace.cli import commands
-from commtrace.cli.terminal import printable
 from commtrace.runtime.errors import CommtraceError
 from commtrace.runtime.threads import limit_threads
+from commtrace.runtime.words import printable
 
 _SIGPIPE = 13  # Windows has no name for it.
 

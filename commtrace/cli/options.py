@@ -3,18 +3,22 @@
 import functools
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
+import msgspec
 
-from commtrace.cli.terminal import print_json, print_warnings
+from commtrace.report.pages import document_of
+from commtrace.report.terminal import print_document, print_warnings
 from commtrace.runtime.errors import UsageError
 from commtrace.runtime.output import is_standard_output
+from commtrace.runtime.redaction import with_texts
+from commtrace.runtime.result import Result
+from commtrace.runtime.words import printable
 from commtrace.trace.facts import flag_of, spell
 from commtrace.trace.vocabulary import fact_value, terms
 
 Command = Callable[..., None]
-Result = TypeVar("Result")
 PATH = click.Path(path_type=Path, readable=False)
 RUN = click.IntRange(min=1)
 ASSUMED = "KEY=VALUE|FILE"
@@ -27,25 +31,38 @@ def decorated(command: Command, decorators: Iterable[Callable[[Command], Command
     return functools.reduce(lambda function, decorate: decorate(function), reversed(list(decorators)), command)
 
 
-def json_option(command: Command) -> Command:
-    """Passes `as_json`."""
+def prints_result(command: Callable[..., Result]) -> Command:
+    """Adds --all and --json. Where a written file goes to standard output, nothing else does."""
 
     @functools.wraps(command)
-    def with_room(as_json: bool, **others: Any) -> None:
+    def printing(as_json: bool, everything: bool, **others: Any) -> None:
         if as_json and _writes_to_standard_output():
             raise UsageError("--json cannot share standard output; give -o a path")
-        command(as_json=as_json, **others)
+        result = command(**others)
+        if as_json:
+            print_json(result.to_json())
+        elif not _writes_to_standard_output():
+            print_document(document_of(result), everything)
+            if (output := others.get("output")) and result.command != "export":
+                click.echo(f"\nWrote {printable(str(output))}.")
+        print_warnings(getattr(result, "warnings", ()))
+        if status := result.exit_status:
+            raise click.exceptions.Exit(status)
 
-    return click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")(with_room)
+    options = [
+        click.option("--all", "everything", is_flag=True, help="Print every row and table, not only the main ones."),
+        click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
+    ]
+    return decorated(printing, options)
 
 
-def print_result(result: Result, view: Callable[[Result], None], as_json: bool, warnings: Iterable[str]) -> None:
-    """Where a written file goes to standard output, nothing else does."""
-    if as_json:
-        print_json(result)
-    elif not _writes_to_standard_output():
-        view(result)
-    print_warnings(warnings)
+def print_json(record: object) -> None:
+    """NaN and infinity become null."""
+    try:
+        encoded = msgspec.json.encode(record)
+    except UnicodeEncodeError:  # A file's name that is not UTF-8.
+        encoded = msgspec.json.encode(with_texts(record, printable))
+    click.echo(msgspec.json.format(encoded))
 
 
 def _writes_to_standard_output() -> bool:

@@ -4,12 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import msgspec
 
 from commtrace.runtime.errors import InputError, UsageError, check_version, unknown_name
 from commtrace.runtime.files import read_toml
+from commtrace.runtime.result import Result
 from commtrace.runtime.values import AmbiguousNumber, parse_usd
 from commtrace.trace.facts import Count, Positive, ScaleUp
 
@@ -88,7 +89,9 @@ class Price(_Entry, frozen=True, kw_only=True):
 Entry = TypeVar("Entry", bound=_Entry)
 
 
-class Catalog(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Catalog(Result, msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    command: ClassVar[str] = "hardware"
+
     gpus: dict[str, Gpu]
     fabrics: dict[str, Fabric]
     prices: dict[str, Price]

@@ -1,6 +1,6 @@
 """The answer of `plan`. Everything is in base units, and None is unknown."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -11,6 +11,7 @@ from commtrace.planning.prune.pruner import Pruned
 from commtrace.planning.question import Mode, Objective, Pricing
 from commtrace.planning.rank.comparisons import BreakEven, Saving
 from commtrace.planning.rank.goal import Goal
+from commtrace.runtime.result import Result
 
 
 class Frontiers(msgspec.Struct, frozen=True):
@@ -35,7 +36,9 @@ class Effort(msgspec.Struct, frozen=True, kw_only=True):
     stopped_by: str | None  # "trial limit" or "time limit".
 
 
-class Answer(msgspec.Struct, frozen=True, kw_only=True):
+class Answer(Result, msgspec.Struct, frozen=True, kw_only=True):
+    command: ClassVar[str] = "plan"
+
     run: dict[str, Any]  # The recorded run's facts.
     goal: Goal
     steps: int | None  # The work, as it was asked.

@@ -104,6 +104,6 @@ def coverage_of(effort: Effort) -> str:
     return f"{text}{chosen}{stopped}, so the answer is not exact."
 
 
-def effort_of(effort: Effort) -> str:
+def pruned_of(effort: Effort) -> str:
     pruned = ", ".join(f"{rule} {count:,}" for rule, count in effort.pruned.items())
-    return coverage_of(effort) + f" Pruned: {pruned}." * bool(pruned)
+    return f"Pruned: {pruned}." if pruned else ""

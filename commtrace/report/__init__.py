@@ -1,4 +1,4 @@
-"""Offline HTML pages. A module in `pages` lays a result out as a `Page` of plain data, which `render` writes."""
+"""Results as people read them. `pages` lays each out as a Document, which `terminal` and `html` render."""
 
 from commtrace.runtime.output import text_kind
 

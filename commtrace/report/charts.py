@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from commtrace.analysis.wording import PART_NAMES
-from commtrace.report.layout import Chart, shortened
+from commtrace.report.document import Chart
 from commtrace.runtime.units import format_bytes, format_percent, format_seconds
+from commtrace.runtime.words import shortened
 
 Spec = dict[str, Any]
 

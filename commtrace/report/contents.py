@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import ClassVar
 
 import msgspec
 
@@ -10,6 +11,7 @@ from commtrace.planning.cost.bill import Plan
 from commtrace.replay.prediction import Prediction
 from commtrace.replay.scheduling import ScheduledPrediction
 from commtrace.runtime.errors import CommtraceError
+from commtrace.runtime.result import Result
 from commtrace.trace.calls import Collective
 from commtrace.trace.model import Input
 
@@ -34,8 +36,10 @@ class LeftOut(msgspec.Struct, frozen=True):
     reason: str
 
 
-class Report(msgspec.Struct, frozen=True, kw_only=True):
+class Report(Result, msgspec.Struct, frozen=True, kw_only=True):
     """None is what the input does not allow, and `left_out` says why."""
+
+    command: ClassVar[str] = "report"
 
     path: str | None  # Of the page, if one was written.
     inputs: list[Input]  # By base name.

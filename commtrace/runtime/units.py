@@ -24,14 +24,20 @@ def _scaled(value: float | None, units: list[tuple[float, str]]) -> str:
     return f"{format_number(value / scale)} {unit}".rstrip()
 
 
+def format_calls(calls: float | None) -> str:
+    """A mean over steps, of which the last may be cut short."""
+    return format_number(round(calls) if calls and abs(calls - round(calls)) < 0.02 * calls else calls)
+
+
 def format_bytes(size_bytes: float | None) -> str:
+    size_bytes = size_bytes and round(size_bytes)
     return _scaled(size_bytes, [(2**40, "TiB"), (2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"), (1, "B")])
 
 
 def format_seconds(time_s: float | None) -> str:
     if time_s == 0:
         return "0 s"
-    return _scaled(time_s, [(3600, "h"), (1, "s"), (1e-3, "ms"), (1e-6, "us")])
+    return _scaled(time_s, [(3600, "h"), (1, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns")])
 
 
 def format_duration(time_s: float | None) -> str:
@@ -50,7 +56,7 @@ def format_count(count: float | None) -> str:
 def format_percent(fraction: float | None, signed: bool = False) -> str:
     if fraction is None:
         return UNKNOWN
-    return f"{fraction:{'+' if signed else ''}.{1 if abs(fraction) < 0.0995 else 0}%}"
+    return f"{fraction:{'+' if signed else ''}z.{1 if abs(fraction) < 0.0995 else 0}%}"
 
 
 def format_usd(usd: float | None) -> str:

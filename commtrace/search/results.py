@@ -1,8 +1,9 @@
 """What `search bench` and `search landscape` answer."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
+from commtrace.runtime.result import Result
 from commtrace.search.optimisers import Setting
 
 
@@ -41,13 +42,15 @@ class SweptSetting:
     best: bool
 
 
-@dataclasses.dataclass(frozen=True)
-class Benchmark:
+@dataclasses.dataclass(frozen=True, repr=False)
+class Benchmark(Result):
     """`results` are ordered by cache, algorithm and budget.
 
     `wins[i][j]` counts the `contests`, one per cache and budget, in which `algorithms[i]` beat `algorithms[j]` by
     Welch's test at p < 0.05. `wins_by_budget` holds such a matrix for each of the `budgets`.
     """
+
+    command: ClassVar[str] = "search_bench"
 
     spaces: list[BenchSpace]
     algorithms: list[str]
@@ -93,13 +96,15 @@ class FlowGraph:
     edges: list[tuple[int, int]]
 
 
-@dataclasses.dataclass(frozen=True)
-class Landscape:
+@dataclasses.dataclass(frozen=True, repr=False)
+class Landscape(Result):
     """For each of the `margins` above the optimum: the `centrality`, which is the share of the minima's PageRank held
     by those within it, and the number of `minima_within` and valid `points_within` it.
 
     `local_minima` come best first. `graph` is None above 1,000 nodes.
     """
+
+    command: ClassVar[str] = "search_landscape"
 
     cache: str
     objective: str

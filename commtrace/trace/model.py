@@ -7,6 +7,7 @@ from typing import Any, Self
 import msgspec
 import polars as pl
 
+from commtrace.runtime.words import counted
 from commtrace.trace.facts import Facts
 from commtrace.trace.notes import Code, Level, Note, note_of
 from commtrace.trace.schema import TABLES, Kind, conform
@@ -21,7 +22,7 @@ class Input(msgspec.Struct, frozen=True):
     skipped: int | None = None
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Trace:
     """One run: its facts, and the tables that `schema` describes. Build one with `Trace.of`."""
 
@@ -66,6 +67,10 @@ class Trace:
             .warn(*notes, *warnings)
             .hint(*hints)
         )
+
+    def __repr__(self) -> str:
+        rows = ", ".join(f"{table.height:,} {name}" for name, table in self.tables().items() if table.height)
+        return f"<Trace of {counted(len(self.inputs), 'file')}: {len(self.facts.origins)} facts, {rows or 'no rows'}>"
 
     @property
     def warnings(self) -> tuple[str, ...]:

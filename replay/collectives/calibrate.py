@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import msgspec
 
@@ -13,6 +14,7 @@ from commtrace.replay.collectives.fitting import LARGE_BYTES, Error, Sample, cal
 from commtrace.replay.collectives.floor import fastest_on_network_s, fastest_s
 from commtrace.replay.collectives.samples import samples_of
 from commtrace.runtime.errors import InputError
+from commtrace.runtime.result import Result
 from commtrace.runtime.units import format_bytes, format_percent, format_seconds
 from commtrace.trace.facts import HARDWARE_FACTS, Facts, Origin, describe
 from commtrace.trace.model import Trace
@@ -40,7 +42,9 @@ class Series(msgspec.Struct, frozen=True, kw_only=True):
     after: Error
 
 
-class Fit(msgspec.Struct, frozen=True, kw_only=True):
+class Fit(Result, msgspec.Struct, frozen=True, kw_only=True):
+    command: ClassVar[str] = "calibrate"
+
     cluster: dict[str, object]
     calibration: dict[str, float]  # Factors on the shipped constants; those that stay at 1 are left out.
     samples: int

@@ -1,8 +1,10 @@
 """What happened to jobs that shared a cluster. Times are seconds from the start of the clock."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
+
+from commtrace.runtime.result import Result
 
 
 class JobOutcome(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,7 +59,9 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
     links: list[LinkUse]  # The busiest, in descending order.
 
 
-class Contention(msgspec.Struct, frozen=True, kw_only=True):
+class Contention(Result, msgspec.Struct, frozen=True, kw_only=True):
+    command: ClassVar[str] = "contend"
+
     cluster: dict[str, Any]  # Hardware facts, with `nodes` and `racks`.
     seed: int
     outcomes: list[Outcome]

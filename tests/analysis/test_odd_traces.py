@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from commtrace import api
-from commtrace.cli.views.analyze import show_diagnosis
-from commtrace.cli.views.compare import show_comparison
+from commtrace.report.pages import document_of
+from commtrace.report.terminal import print_document
 from tests.analysis.runs import lockstep
 
 _TRACE = lockstep(steps=3, compute_ms=lambda rank, step: 140 if rank == 2 else 100, gpu="h100-sxm")
@@ -25,11 +25,11 @@ def test_whatever_a_trace_lacks_the_parts_add_up(unknown, zero, dropped, kind, r
     events = events.with_columns(**dict.fromkeys(zero, 0) | dict.fromkeys(unknown))
     trace = _TRACE.replace(events=events, **dict.fromkeys(dropped))
     diagnosis = api.analyze(trace)
-    show_diagnosis(diagnosis, all_rows=True)
+    print_document(document_of(diagnosis), everything=True)
     assert msgspec.convert(msgspec.json.decode(msgspec.json.encode(diagnosis)), type(diagnosis)).verdict
     if diagnosis.breakdown:
         assert sum(diagnosis.breakdown.parts.known().values()) == pytest.approx(diagnosis.breakdown.step_s)
     if diagnosis.steps.median_s:
         comparison = api.compare(_TRACE, trace)
-        show_comparison(comparison)
+        print_document(document_of(comparison))
         assert not comparison.causes or sum(c.change_s for c in comparison.causes) == pytest.approx(0, abs=1e-5)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 NARROW = ("--gpu", "a100,h100", "--gpus", "16,32", "--tp", 2, "--pp", 2)
@@ -7,21 +9,25 @@ def test_the_answer_comes_first_and_fits_the_terminal(cli, run):
     lines = cli.text("plan", run(), *NARROW, "--steps", "1k", "--deadline", "30min").splitlines()
     assert lines[0].startswith("Cheapest for 1,000 steps within 30 min: ")
     assert max(map(len, lines)) <= 100
-    assert {"Alternatives", "Megatron arguments", "Assumptions"} <= set(lines)
-    assert "Allocation" not in lines
+    assert {"Alternatives", "Megatron arguments", "What the plans assume"} <= set(lines)
+    assert not any(line.startswith("Allocation") for line in lines)
 
 
 def test_each_plan_is_listed_once_and_all_adds_the_rest(cli, run):
     lines = cli.text("plan", run(), *NARROW, "--all").splitlines()
-    rows = [line.partition("  ")[2].split() for line in lines[: lines.index("Time against cost")] if " x " in line]
+    rows = [
+        line.partition("  ")[2].split()
+        for line in lines[: lines.index("Plans on the cost frontier")]
+        if re.match(r"[a-z ,-]+  \d+ x ", line)
+    ]
     assert len(rows) == len(set(map(tuple, rows))) > 4
-    row, total = (line.split() for line in lines[lines.index("Allocation") + 3 :][:2])
-    assert row[-5:] == total[-5:]
+    row, total = (line.split() for line in lines[[line[:10] for line in lines].index("Allocation") + 3 :][:2])
+    assert row[-2:] == total[-2:]
 
 
 def test_the_time_is_accounted_for(cli, run):
     text = cli.text("plan", run(startup_s=600), "--mode", "scale", "--gpus", 16, "--steps", 1000)
-    assert "53.3 min" in text and "1,000 of 2.6 s, 10 min for start-up\n" in text
+    assert "53.3 min" in text and "1,000 steps, 10 min for start-up)\n" in text
 
 
 @pytest.mark.parametrize(

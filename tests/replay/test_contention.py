@@ -197,7 +197,7 @@ def test_a_profiler_trace_and_a_log_are_jobs_too(jobs_file, samples):
 def test_compression_is_labelled_lossy(cli, jobs_file):
     path = jobs_file(*['placement = "spread"'] * 2)
     result = cli.run("contend", path, "--scheduler", "sincronia", "--compression")
-    assert "compressed (lossy)" in result.stdout
+    assert "sincronia (lossy)" in result.stdout and "compressed" in result.stdout
     assert "Compression is lossy" in result.stderr
     assert max(map(len, cli.text("contend", path, "--scheduler", "all").splitlines())) <= 100
 

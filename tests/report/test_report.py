@@ -29,8 +29,8 @@ def test_a_gpu_trace_has_every_section(pages):
     path, report = pages("report")
     assert report.left_out == []
     assert headings(path) == [
-        *("Bandwidth", "Operations", "Breakdown", "Findings", "Steps", "Ranks", "Timeline"),
-        *("What-ifs", "Scheduling", "Cost", "Collectives", "Assumptions"),
+        *("Findings", "Breakdown", "Operations", "Ranks", "Bandwidth", "Steps", "Timeline"),
+        *("What-ifs", "Advice", "Cost", "Collectives", "Assumptions"),
     ]
 
 

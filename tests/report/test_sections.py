@@ -7,12 +7,9 @@ import polars as pl
 import pytest
 
 from commtrace.analysis.results import Parts, RankFigures
-from commtrace.report.layout import Chart, Page, Table, section
-from commtrace.report.pages.contend import contend_page
-from commtrace.report.pages.plan import plan_page
-from commtrace.report.pages.search_bench import bench_page
-from commtrace.report.pages.search_landscape import landscape_page
-from commtrace.report.render import html_of
+from commtrace.report.document import Chart, Document, Table, section
+from commtrace.report.html import html_of
+from commtrace.report.pages import document_of
 from commtrace.report.sections.bandwidth import bandwidth_section
 from commtrace.report.sections.ranks import ranks_section
 from commtrace.report.sections.steps import steps_section
@@ -82,7 +79,7 @@ def test_one_straggler_among_very_many_ranks_stays_visible_on_a_small_page(pages
     assert [value for value in heatmap["z"][0] if value] == [2.0]
     assert heatmap["hovertext"][0][heatmap["z"][0].index(2.0)].startswith("rank 9999")
     assert chart_of([drawn], "By stage").traces[0]["z"][9999 % 16][9999 // 128] == 3.0
-    assert len(html_of(Page("report", "", "", [], [], [drawn]))) < 6e6
+    assert len(html_of(Document("report", "", "", [], [], [drawn]))) < 6e6
 
 
 def test_lower_bounds_are_hollow_and_busbw_is_in_gigabytes(pages):
@@ -107,7 +104,7 @@ def test_more_gpus_are_compared_on_equal_work(pages):
 
 def test_the_frontier_is_drawn_as_steps_through_real_plans(pages):
     answer = pages("plan")[1]
-    line = named(chart_of(plan_page(answer).sections, "Time against cost"), "h100-sxm")
+    line = named(chart_of(document_of(answer).sections, "Time against cost"), "h100-sxm")
     assert line["y"] == [plan.usd for plan in answer.frontiers.time_cost_by_gpu["h100-sxm"]]
     assert line["x"] == sorted(line["x"])
     assert line["line"]["shape"] == "hv"
@@ -115,21 +112,23 @@ def test_the_frontier_is_drawn_as_steps_through_real_plans(pages):
 
 def test_each_job_of_contend_ends_when_its_bars_do(pages):
     contention = pages("contend")[1]
-    added = named(chart_of(contend_page(contention).sections, "When each job runs"), "added by sharing")
+    added = named(chart_of(document_of(contention).sections, "When each job runs"), "added by sharing")
     ends_s = [base + length for base, length in zip(added["base"], added["x"], strict=True)]
-    assert ends_s == pytest.approx([job.end_s for job in contention.outcomes[0].jobs])
+    assert ends_s == pytest.approx(
+        [job.end_s for job in min(contention.outcomes, key=lambda one: one.mean_slowdown).jobs]
+    )
 
 
 def test_the_heatmap_of_wins_puts_the_winner_first(pages):
     benchmark = dataclasses.replace(pages("bench")[1], wins=[[0, 0], [2, 0]])
-    chart = chart_of(bench_page(benchmark).sections, "Wins")
+    chart = chart_of(document_of(benchmark).sections, "Wins")
     assert chart.layout["yaxis"]["ticktext"] == ["random", "ils"]
     assert chart.traces[0]["z"] == [[None, 2], [0, None]]
 
 
 def test_the_flow_graph_has_every_valid_point_and_minimum(pages):
     landscape = pages("landscape")[1]
-    chart = chart_of(landscape_page(landscape).sections, "Fitness flow")
+    chart = chart_of(document_of(landscape).sections, "Fitness flow")
     points, minima = named(chart, "point"), named(chart, "local minimum")
     assert len(set(points["x"] + minima["x"])) == landscape.valid
     assert sorted(minima["y"]) == sorted(one.fraction for one in landscape.local_minima)
@@ -137,7 +136,9 @@ def test_the_flow_graph_has_every_valid_point_and_minimum(pages):
 
 def test_a_page_forbids_requests_and_no_text_can_close_a_script(hostile):
     chart = Chart(hostile, [{"name": hostile, "y": [float("nan")]}], {})
-    page = html_of(Page("report", hostile, hostile, [f"`{hostile}`"], [], [section("One", chart)], ["\ud800\u202e"]))
+    page = html_of(
+        Document("report", hostile, hostile, [f"`{hostile}`"], [], [section("One", chart)], ["\ud800\u202e"])
+    )
     assert "default-src 'none'; script-src 'sha256-" in page
     assert page.count("</script>") == 3  # The figure, plotly.js and the page's own.
     assert "<img" not in page.partition("</main>")[0]
@@ -157,4 +158,4 @@ def test_scalars_are_drawn_only_if_they_cost_something(pages, scalar_calls, size
     scalar = msgspec.structs.replace(large, size_bytes=8, calls=scalar_calls, median_s=0.0001)
     blocks = bandwidth_section(msgspec.structs.replace(bandwidth, rows=[scalar, large])).blocks
     assert named(blocks[0], large.op)["x"] == sizes
-    assert len(blocks[-1].rows) == 2
+    assert len(next(block for block in blocks if isinstance(block, Table)).rows) == 2

@@ -1,10 +1,11 @@
 """What `compare` answers. Times are per step, a change is B less A, and None is unknown."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
 from commtrace.analysis.results import Breakdown
+from commtrace.runtime.result import Result
 from commtrace.trace.steps import StepStats
 
 
@@ -58,7 +59,9 @@ class Predicted(msgspec.Struct, frozen=True, kw_only=True):
     assumptions: list[str]
 
 
-class Comparison(msgspec.Struct, frozen=True, kw_only=True):
+class Comparison(Result, msgspec.Struct, frozen=True, kw_only=True):
+    command: ClassVar[str] = "compare"
+
     verdict: list[str]
     a: Side
     b: Side
@@ -75,3 +78,7 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     failed: bool = False  # B is slower by more than `fail_over`, beyond the noise.
     notes: list[str]
     warnings: list[str]
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.failed else 0

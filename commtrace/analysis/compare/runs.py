@@ -15,9 +15,10 @@ from commtrace.analysis.compare.noise import Sample, noise_s
 from commtrace.analysis.compare.results import Comparison, Predicted, Side, SizeChange
 from commtrace.analysis.results import Basis, Breakdown
 from commtrace.analysis.run import Run
-from commtrace.analysis.wording import CAUSE_NAMES, listed
+from commtrace.analysis.wording import CAUSE_NAMES
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import format_percent, format_seconds
+from commtrace.runtime.words import listed
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.steps import steady_step_times
 from commtrace.trace.vocabulary import terms

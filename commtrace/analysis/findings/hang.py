@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from commtrace.analysis.findings.evidence import Evidence
 from commtrace.analysis.results import Finding, StuckGroup
-from commtrace.analysis.wording import listed, ranks_text
+from commtrace.runtime.words import listed, ranks_text
 
 _MOST_GROUPS = 5
 

@@ -7,9 +7,10 @@ import polars as pl
 from commtrace.analysis.bandwidth import Judged
 from commtrace.analysis.findings.evidence import Evidence
 from commtrace.analysis.results import Finding, Health
-from commtrace.analysis.wording import call_text, ranks_text
+from commtrace.analysis.wording import call_text
 from commtrace.hardware.cluster import Link
 from commtrace.runtime.units import format_bandwidth, format_percent
+from commtrace.runtime.words import ranks_text
 
 _MOST_DESCRIBED = 3
 # One odd size in a sweep is NCCL's choice of algorithm, not the link.

@@ -10,8 +10,8 @@ import polars as pl
 from commtrace.analysis.compare.noise import Sample, noise_s
 from commtrace.analysis.findings.evidence import MATERIAL, Evidence
 from commtrace.analysis.results import Finding
-from commtrace.analysis.wording import listed
 from commtrace.runtime.units import format_percent, format_seconds
+from commtrace.runtime.words import listed
 from commtrace.trace.steps import steady_step_times
 
 _LEAST_FOR_DRIFT = 20

@@ -7,8 +7,8 @@ import polars as pl
 from commtrace.analysis.findings.evidence import Evidence
 from commtrace.analysis.results import Finding
 from commtrace.analysis.run import Run
-from commtrace.analysis.wording import ranks_text
 from commtrace.runtime.units import format_percent
+from commtrace.runtime.words import ranks_text
 from commtrace.trace.operations import Role
 
 _LARGE_BUBBLE = 0.15

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from commtrace.analysis.findings.evidence import Evidence
 from commtrace.analysis.results import Blame, Finding, Straggler
 from commtrace.analysis.stragglers.blame import Straggling
-from commtrace.analysis.wording import capitalised, ranks_text
 from commtrace.runtime.units import format_number, format_percent, format_seconds
+from commtrace.runtime.words import capitalised, ranks_text
 
 _MOST_DESCRIBED = 3
 # With nobody in particular to blame, a slowdown must stand clear of any healthy run's.

@@ -6,7 +6,7 @@ import polars as pl
 
 from commtrace.analysis.findings.evidence import Evidence
 from commtrace.analysis.results import Finding
-from commtrace.analysis.wording import listed, ranks_text
+from commtrace.runtime.words import listed, ranks_text
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:

@@ -9,8 +9,8 @@ import polars as pl
 from commtrace.analysis.results import Blame, Straggler
 from commtrace.analysis.run import Run
 from commtrace.analysis.stragglers.suspects import Arrivals
-from commtrace.analysis.wording import ranks_text
 from commtrace.runtime.errors import InputError
+from commtrace.runtime.words import ranks_text
 
 if TYPE_CHECKING:
     from commtrace.analysis.stragglers.recovery import Recovery

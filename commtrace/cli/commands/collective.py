@@ -3,13 +3,8 @@ from typing import Any
 import click
 
 from commtrace import api
-from commtrace.cli.options import (
-    catalog_options,
-    cluster_option,
-    fact_options,
-    json_option,
-    print_result,
-)
+from commtrace.cli.options import catalog_options, cluster_option, fact_options, prints_result
+from commtrace.runtime.result import Result
 from commtrace.trace.facts import HARDWARE_FACTS
 
 
@@ -19,8 +14,8 @@ from commtrace.trace.facts import HARDWARE_FACTS
 @fact_options("facts", HARDWARE_FACTS)
 @cluster_option
 @catalog_options
-@json_option
-def collective(as_json: bool, **options: Any) -> None:
+@prints_result
+def collective(**options: Any) -> Result:
     """Predict how long one collective takes.
 
     OP is all_reduce, all_gather, reduce_scatter, all_to_all, broadcast, reduce, gather, scatter, send_recv or
@@ -28,7 +23,4 @@ def collective(as_json: bool, **options: Any) -> None:
 
     Example: commtrace collective all_reduce 64MiB 1GiB --gpu h100 --gpus 64
     """
-    from commtrace.cli.views.collective import show_collective
-
-    times = api.collective(**options)
-    print_result(times, show_collective, as_json, times.warnings)
+    return api.collective(**options)

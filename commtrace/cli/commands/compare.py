@@ -3,16 +3,8 @@ from typing import Any
 import click
 
 from commtrace import api
-from commtrace.cli.options import (
-    ASSUMED,
-    PATH,
-    RUN,
-    cluster_option,
-    json_option,
-    page_options,
-    print_result,
-    reading_options,
-)
+from commtrace.cli.options import ASSUMED, PATH, RUN, cluster_option, page_options, prints_result, reading_options
+from commtrace.runtime.result import Result
 
 
 @click.command()
@@ -29,17 +21,12 @@ from commtrace.cli.options import (
 @click.option("--predict", is_flag=True, help="Also replay A under B's facts, and give the error.")
 @cluster_option
 @page_options
-@json_option
-def compare(as_json: bool, **options: Any) -> None:
+@prints_result
+def compare(**options: Any) -> Result:
     """Say what changed between two runs, or between two ranges of steps of one.
 
     A and B are each a file or a folder.
 
     Example: commtrace compare good.log slow.log --fail-over 5%
     """
-    from commtrace.cli.views.compare import show_comparison
-
-    comparison = api.compare(**options)
-    print_result(comparison, show_comparison, as_json, comparison.warnings)
-    if comparison.failed:
-        raise click.exceptions.Exit(1)
+    return api.compare(**options)

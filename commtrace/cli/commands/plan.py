@@ -4,20 +4,12 @@ from typing import Any, get_args
 import click
 
 from commtrace import api
-from commtrace.cli.options import (
-    PATH,
-    Command,
-    cluster_option,
-    decorated,
-    json_option,
-    page_options,
-    print_result,
-    trace_options,
-)
+from commtrace.cli.options import PATH, Command, cluster_option, decorated, page_options, prints_result, trace_options
 from commtrace.planning.question import GRID_TRIALS, SEARCH_TRIALS, Mode, Objective, Pricing
 from commtrace.planning.space.candidate import LAYOUT, SCHEDULER, Across
 from commtrace.planning.space.choices import dimension_name
 from commtrace.runtime.errors import UsageError
+from commtrace.runtime.result import Result
 from commtrace.trace.facts import flag_of
 from commtrace.trace.vocabulary import terms
 
@@ -65,12 +57,11 @@ def _choice(flag: str, kind: Any, text: str) -> Callable[[Command], Command]:
 @click.option("--seed", type=int, help="Of the optimiser.  [default: 0]")
 @click.option("--history", type=PATH, help="Write each trial to this CSV, and resume from it.")
 @click.option("--save-space", type=PATH, help="Save the evaluated grid for `commtrace search`.")
-@click.option("--all", "everything", is_flag=True, help="Also print the frontiers, the allocation and the pruning.")
 @trace_options
 @cluster_option
 @page_options
-@json_option
-def plan(vary: tuple[str, ...], everything: bool, as_json: bool, **options: Any) -> None:
+@prints_result
+def plan(vary: tuple[str, ...], **options: Any) -> Result:
     """Find the best hardware and layout under a deadline or a budget.
 
     With neither, find the cheapest plan that is no slower than the recorded run. VALUES are `auto`, a list (1,2,4)
@@ -78,15 +69,12 @@ def plan(vary: tuple[str, ...], everything: bool, as_json: bool, **options: Any)
 
     Example: commtrace plan run.log --assume gpu=a100 --tokens 300B --deadline 14d
     """
-    from commtrace.cli.views.plan import show_answer
-
     space = {name: values for name in _DIMENSIONS if (values := options.pop(name)) is not None}
     for name, values in map(_varied, vary):
         if space.setdefault(name, values) != values:
             raise UsageError(f"{name} is given twice; list all its values once, as in {name}={space[name]},{values}")
     options |= {"space": space, "exclude": options["exclude"] or None}
-    answer = api.plan(**options)
-    print_result(answer, lambda result: show_answer(result, everything), as_json, answer.warnings)
+    return api.plan(**options)
 
 
 def _varied(text: str) -> tuple[str, str]:

@@ -3,14 +3,8 @@ from typing import Any, get_args
 import click
 
 from commtrace import api
-from commtrace.cli.options import (
-    PATH,
-    dask_option,
-    json_option,
-    page_options,
-    print_result,
-)
-from commtrace.cli.views.search import show_benchmark, show_landscape
+from commtrace.cli.options import PATH, dask_option, page_options, prints_result
+from commtrace.runtime.result import Result
 from commtrace.search.optimisers import optimiser_names
 from commtrace.search.space import Neighbours
 
@@ -40,8 +34,8 @@ def search() -> None:
 @click.option("--sweep", is_flag=True, help="First find each algorithm's best settings for each budget.")
 @dask_option
 @page_options
-@json_option
-def bench(algorithms: tuple[str, ...], budgets: tuple[str, ...], as_json: bool, **options: Any) -> None:
+@prints_result
+def bench(algorithms: tuple[str, ...], budgets: tuple[str, ...], **options: Any) -> Result:
     """Compare optimisers by how close they get within a budget.
 
     Example: commtrace search bench cache.json --algorithm ils --algorithm random
@@ -49,8 +43,7 @@ def bench(algorithms: tuple[str, ...], budgets: tuple[str, ...], as_json: bool, 
     # After a colon, commas separate one algorithm's settings.
     names = [name for text in algorithms for name in ([text] if ":" in text else text.split(","))]
     counts = [count for text in budgets for count in text.split(",")]
-    benchmark = api.search_bench(algorithms=names, budgets=counts, **options)
-    print_result(benchmark, show_benchmark, as_json, benchmark.warnings)
+    return api.search_bench(algorithms=names, budgets=counts, **options)
 
 
 @search.command()
@@ -64,11 +57,10 @@ def bench(algorithms: tuple[str, ...], budgets: tuple[str, ...], as_json: bool, 
 )
 @click.option("--valid-only", is_flag=True, help="Leave failed and absent points out of the graph.")
 @page_options
-@json_option
-def landscape(as_json: bool, **options: Any) -> None:
+@prints_result
+def landscape(**options: Any) -> Result:
     """Show the local minima, and how likely a search is to end in a good one.
 
     Example: commtrace search landscape cache.json
     """
-    result = api.search_landscape(**options)
-    print_result(result, show_landscape, as_json, result.warnings)
+    return api.search_landscape(**options)

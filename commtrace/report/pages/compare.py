@@ -1,32 +1,32 @@
-"""The page of `compare`."""
-
 from collections.abc import Callable, Iterator
 
 from commtrace.analysis.compare.results import Comparison, Side
-from commtrace.analysis.wording import counted
+from commtrace.analysis.wording import CAUSE_NAMES
 from commtrace.report import charts
-from commtrace.report.layout import (
+from commtrace.report.document import (
     PREDICTED,
     Cell,
     Chart,
+    Document,
+    Figure,
     Notes,
-    Page,
+    Row,
     Section,
     Table,
     Text,
-    Tile,
     change,
     number,
     section,
 )
 from commtrace.report.sections.assumptions import facts_fields
-from commtrace.runtime.units import format_bandwidth, format_bytes, format_number, format_percent, format_seconds
+from commtrace.runtime.units import format_bandwidth, format_bytes, format_calls, format_percent, format_seconds
+from commtrace.runtime.words import counted, joined
 from commtrace.trace.facts import describe, spell
 
-_MOST_ROWS, _MOST_MARKERS = 200, 200
+_MOST_ROWS, _SHORT_ROWS, _MOST_MARKERS = 200, 6, 200
 
 
-def compare_page(comparison: Comparison) -> Page:
+def lay_out(comparison: Comparison) -> Document:
     a, b = comparison.a, comparison.b
     sides = {"A": a, "B": b}
     steps = [(name, side.breakdown.parts.known()) for name, side in sides.items() if side.breakdown]
@@ -34,16 +34,17 @@ def compare_page(comparison: Comparison) -> Page:
         [name, *("-" if value is None else spell(value) for value in pair)]
         for name, pair in comparison.changed_facts.items()
     ]
-    return Page(
+    return Document(
         command="compare",
         title="What changed from A to B",
         subtitle=" · ".join(f"{name}: {side.name}" for name, side in sides.items()),
-        verdict=comparison.verdict,
-        tiles=list(_tiles(comparison)),
+        answer=comparison.verdict,
+        figures=list(_figures(comparison)),
         sections=[
             section(
                 "Causes",
                 _causes(comparison),
+                _causes_table(comparison),
                 charts.stacked_steps("Where each step goes", steps),
                 Notes(comparison.notes),
                 tag=a.breakdown.basis if a.breakdown else None,
@@ -67,25 +68,46 @@ def _signed(time_s: float | None) -> str:
     return "+" * (time_s is not None and time_s > 0) + format_seconds(time_s)
 
 
-def _tiles(comparison: Comparison) -> Iterator[Tile]:
+def _figures(comparison: Comparison) -> Iterator[Figure]:
     for name, side in (("A", comparison.a), ("B", comparison.b)):
         if side.steps.median_s:
-            detail = f"median of {counted(side.steady_steps, 'timing')}" if side.steady_steps else ""
-            yield Tile(
-                f"Step of {name}", format_seconds(side.steps.median_s), detail, "measured" if detail else "assumed"
+            detail = joined(
+                (side.name, side.steady_steps and f"median of {counted(side.steady_steps, 'timed step')}"), "; "
+            )
+            yield Figure(
+                f"step of {name}",
+                format_seconds(side.steps.median_s),
+                detail,
+                "measured" if side.steady_steps else "assumed",
             )
     noise = "its noise is unknown" if comparison.noise is None else f"give or take {format_percent(comparison.noise)}"
-    yield Tile(f"Change in the {comparison.measure}", format_percent(comparison.change, signed=True), noise)
+    yield Figure(f"change in the {comparison.measure}", format_percent(comparison.change, signed=True), noise)
     if comparison.causes and comparison.causes[0].beyond_noise is not False:
-        yield Tile("Largest cause", comparison.causes[0].name, f"{_signed(comparison.causes[0].change_s)} a step")
+        yield Figure(
+            "largest cause", CAUSE_NAMES[comparison.causes[0].name], f"{_signed(comparison.causes[0].change_s)} a step"
+        )
     if comparison.fail_over is not None:
-        yield Tile(
-            "Check",
+        yield Figure(
+            "check",
             "failed" if comparison.failed else "passed",
             f"the limit is {format_percent(comparison.fail_over)} slower",
         )
     if (predicted := comparison.predicted) and predicted.error is not None:
-        yield Tile("Model's error", format_percent(predicted.error, signed=True), "predicting B from A", PREDICTED)
+        yield Figure("model's error", format_percent(predicted.error, signed=True), "predicting B from A", PREDICTED)
+
+
+def _causes_table(comparison: Comparison) -> Table:
+    step_s = comparison.a.steps.median_s
+    rows: list[Row] = [
+        [
+            CAUSE_NAMES[cause.name],
+            number(cause.change_s, _signed),
+            change(cause.change_s / step_s if step_s else None),
+            "within the noise" if cause.beyond_noise is False else "",
+        ]
+        for cause in comparison.causes
+    ]
+    return Table(["<cause", "change", "of A's step", "<"], rows, "What changed, per step", folded=True)
 
 
 def _causes(comparison: Comparison) -> Chart:
@@ -114,7 +136,7 @@ def _causes(comparison: Comparison) -> Chart:
     layout = {
         "barmode": "overlay",
         "xaxis": charts.axis(f"B less A, per step ({unit})", range=[min(changes) - room, max(changes) + room]),
-        "yaxis": charts.rows_axis([cause.name for cause in causes]),
+        "yaxis": charts.rows_axis([CAUSE_NAMES[cause.name] for cause in causes]),
         "shapes": [charts.rule("x", 0)],
         "height": charts.rows_height(len(causes)),
         "showlegend": True,
@@ -156,11 +178,11 @@ def _pair(values: tuple[float | None, float | None], unit: Callable[[float | Non
 
 
 def _calls(comparison: Comparison) -> Table:
-    rows: list[list[Cell | str]] = [
+    rows: list[Row] = [
         [
             call.group,
             call.op,
-            _pair(call.calls_per_step, format_number),
+            _pair(call.calls_per_step, format_calls),
             _pair(call.size_bytes, format_bytes),
             _pair(call.algbw_bytes_per_s, format_bandwidth),
             _pair(call.exposed_s, format_seconds),
@@ -170,12 +192,12 @@ def _calls(comparison: Comparison) -> Table:
         ]
         for call in comparison.collectives[:_MOST_ROWS]
     ]
-    columns = ["<group", "<operation", "calls per step", "mean size", "algbw", "exposed per step", "change"]
-    return Table(columns, rows, "By operation, A → B")
+    columns = ["<group", "<op", "calls", "mean size?", "algbw", "exposed", "change?"]
+    return Table(columns, rows, "By operation and step, A → B", short=_SHORT_ROWS)
 
 
 def _sizes(comparison: Comparison) -> Table:
-    rows: list[list[Cell | str]] = [
+    rows: list[Row] = [
         [
             one.group,
             one.op,
@@ -185,7 +207,12 @@ def _sizes(comparison: Comparison) -> Table:
         ]
         for one in comparison.sizes[:_MOST_ROWS]
     ]
-    return Table(["<group", "<operation", "size", "median in A", "median in B", "change"], rows, "At the same size")
+    return Table(
+        ["<group", "<op", "size", "median in A", "median in B", "change"],
+        rows,
+        "At the same size",
+        short=0 if comparison.collectives else _SHORT_ROWS,
+    )
 
 
 def _prediction(comparison: Comparison) -> Section:

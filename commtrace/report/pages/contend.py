@@ -1,23 +1,19 @@
-"""The page of `contend`."""
-
 from collections.abc import Iterator, Sequence
 
-from commtrace.analysis.wording import counted
 from commtrace.replay.contention.outcome import Contention, JobOutcome, Outcome
 from commtrace.report import charts
-from commtrace.report.layout import (
+from commtrace.report.document import (
     PREDICTED,
     Cell,
     Chart,
+    Document,
+    Figure,
     Notes,
-    Page,
+    Row,
     Section,
     Table,
-    Tile,
     factor,
-    joined,
     number,
-    runs_of,
     section,
     whole,
 )
@@ -31,36 +27,39 @@ from commtrace.runtime.units import (
     format_seconds,
     format_usd,
 )
+from commtrace.runtime.words import counted, joined, listed, runs_of
 
 _MOST_JOBS_DRAWN, _MOST_LINKS, _MOST_CELLS_LABELLED = 64, 8, 16
+_STALLED = 5  # Times its step alone.
+_SHORT_LINKS = 5
 _WORTHWHILE = 0.01  # A smaller gain in mean slowdown is not worth naming a winner for.
 
 
-def contend_page(contention: Contention) -> Page:
+def lay_out(contention: Contention) -> Document:
     outcomes, cluster = contention.outcomes, contention.cluster
     first = outcomes[0]
     best = min(outcomes, key=lambda outcome: outcome.mean_slowdown)
     best = best if best.mean_slowdown < (1 - _WORTHWHILE) * first.mean_slowdown else first
-    shown = [first] if best is first else [first, best]
+    shown = [first] if best is first else [best, first]
     nodes = f"{counted(cluster['nodes'], 'node')} of {cluster['gpus_per_node']} {cluster['gpu'] or 'GPUs'}"
     racks = f"racks of {cluster['nodes_per_rack']}, oversubscribed {cluster['oversubscription']:g}:1"
     known = {name: value for name, value in cluster.items() if value is not None}
-    return Page(
+    return Document(
         command="contend",
         title=f"{counted(len(first.jobs), 'job')} on a shared network",
         subtitle=f"{nodes} · {cluster['fabric']}, {format_number(cluster['node_gbps'])} Gb/s a node · {racks}",
-        verdict=list(_verdict(outcomes, best)),
-        tiles=_tiles(first),
+        answer=list(_verdict(outcomes, best)),
+        figures=_figures(best),
         sections=[
             _schedulers(outcomes),
             section(
                 "Jobs",
-                *map(_jobs, shown),
+                *(_jobs(one, short=one is best) for one in shown),
                 *(_schedule(one, shown) for one in shown),
                 *(_pace(one, shown) for one in shown),
                 tag=PREDICTED,
             ),
-            section("Links", _links(first), tag=PREDICTED),
+            section("Links", _links(best), _links_table(best), tag=PREDICTED),
             section(
                 "Assumptions",
                 Notes(contention.assumptions, "What the replay assumes"),
@@ -76,43 +75,54 @@ def _name(outcome: Outcome) -> str:
 
 
 def _verdict(outcomes: Sequence[Outcome], best: Outcome) -> Iterator[str]:
-    first = outcomes[0]
-    worst = max(first.jobs, key=lambda job: job.slowdown)
-    if first.worst_slowdown < 1 + _WORTHWHILE:
+    """The best scheduler first, with what it costs."""
+    first, worst = outcomes[0], max(best.jobs, key=lambda job: job.slowdown)
+    if best is not first:
+        against = f"{first.mean_slowdown:.2f}x under {_name(first)}"
+        yield f"{_name(best)} is best: steps average {best.mean_slowdown:.2f}x their time alone, against {against}."
+        later = best.makespan_s > (1 + _WORTHWHILE) * first.makespan_s
+        done = f", and all jobs are done in {format_duration(best.makespan_s)}, not {format_duration(first.makespan_s)}"
+        yield f"Under it {worst.name} suffers most, at {worst.slowdown:.2f}x{done if later else ''}."
+        step_s, longest = max(
+            ((max(job.stretch_steps_s, default=0), job) for job in best.jobs), key=lambda pair: pair[0]
+        )
+        if step_s > _STALLED * longest.alone_step_s:
+            yield f"It stalls {longest.name} for up to {format_seconds(step_s)} a step."
+    elif first.worst_slowdown < 1 + _WORTHWHILE:
         yield f"Under the {_name(first)} scheduler, no job runs slower than it would alone."
     else:
         yield (
             f"Under the {_name(first)} scheduler, steps average {first.mean_slowdown:.2f}x their time alone, and "
             f"{worst.name} suffers most, at {worst.slowdown:.2f}x."
         )
-    if best is not first:
-        yield (
-            f"The lowest mean is {best.mean_slowdown:.2f}x, under {_name(best)}, with {best.worst_slowdown:.2f}x "
-            f"for the worst job and {best.gpu_utilisation:.1%} GPU utilisation against {first.gpu_utilisation:.1%}."
-        )
-    elif len(outcomes) > 1:
+    if best is first and len(outcomes) > 1:
         yield f"No other scheduler lowers the mean slowdown by {_WORTHWHILE:.0%}."
-    if first.links:
-        link = first.links[0]
+    for link in best.links[:1]:
         yield f"The busiest link is {link.name}, at {format_percent(link.utilisation)} of its capacity."
 
 
-def _tiles(outcome: Outcome) -> list[Tile]:
+def _figures(outcome: Outcome) -> list[Figure]:
+    settings = outcome.settings
+    chunks = f"chunks of {format_bytes(settings['chunk_bytes'])}" if settings["chunk_bytes"] else "whole collectives"
+    how = (f"{settings['ordering']} order", chunks, f"{settings['admission']} admission")
+    extras = (settings["weighting"] and f"weighting {settings['weighting']}", settings["compression"] and "compression")
     figures = [
-        ("Mean slowdown", f"{outcome.mean_slowdown:.2f}x", f"under {_name(outcome)}, against running alone"),
-        ("Worst slowdown", f"{outcome.worst_slowdown:.2f}x", max(outcome.jobs, key=lambda job: job.slowdown).name),
+        ("mean slowdown", f"{outcome.mean_slowdown:.2f}x", "against running alone"),
+        ("worst slowdown", f"{outcome.worst_slowdown:.2f}x", max(outcome.jobs, key=lambda job: job.slowdown).name),
         ("GPU utilisation", f"{outcome.gpu_utilisation:.1%}", "time in compute over time held"),
-        ("All done in", format_duration(outcome.makespan_s), "from the first arrival"),
-        *([("Cost", format_usd(outcome.usd), "of all jobs")] if outcome.usd else []),
+        ("all done in", format_duration(outcome.makespan_s), "from the first arrival"),
+        *([("cost", format_usd(outcome.usd), "of all jobs")] if outcome.usd else []),
     ]
-    return [Tile(*figure, PREDICTED) for figure in figures]
+    return [
+        Figure("scheduler", _name(outcome), joined((*how, *extras))),
+        *(Figure(*each, PREDICTED) for each in figures),
+    ]
 
 
 def _schedulers(outcomes: Sequence[Outcome]) -> Section:
-    rows: list[list[Cell | str]] = [
+    rows: list[Row] = [
         [
             _name(one),
-            one.summary,
             Cell(f"{one.gpu_utilisation:.1%}", one.gpu_utilisation),
             factor(one.mean_slowdown),
             factor(one.worst_slowdown),
@@ -120,12 +130,23 @@ def _schedulers(outcomes: Sequence[Outcome]) -> Section:
             number(one.usd, format_usd),
             number(one.plain_bytes, format_bytes),
             number(one.compressed_bytes or None, format_bytes),
+            one.summary,
         ]
         for one in outcomes
     ]
-    columns = ["GPU utilisation", "mean slowdown", "worst slowdown", "all done in", "cost", "plain bytes", "compressed"]
+    columns = [
+        "GPU utilisation",
+        "mean slowdown",
+        "worst slowdown",
+        "all done in",
+        "cost",
+        "plain?",
+        "compressed",
+    ]
     note = "What lossy compression does to training is not modelled." * any(one.lossy for one in outcomes)
-    table = Table(["<scheduler", "<what it does", *columns], rows, note=note)
+    table = Table(
+        ["<scheduler", *columns, "<what it does?"], rows, note=note, short=len(outcomes) > 1 or outcomes[0].lossy
+    )
     return section("Schedulers", _slowdowns(outcomes) if len(outcomes) > 1 else None, table, tag=PREDICTED)
 
 
@@ -143,8 +164,8 @@ def _slowdowns(outcomes: Sequence[Outcome]) -> Chart:
     return Chart("Slowdown of each job against running alone", [cells | labels], layout)
 
 
-def _jobs(outcome: Outcome) -> Table:
-    rows: list[list[Cell | str]] = [
+def _jobs(outcome: Outcome, short: bool) -> Table:
+    rows: list[Row] = [
         [
             job.name,
             whole(job.gpus),
@@ -158,8 +179,8 @@ def _jobs(outcome: Outcome) -> Table:
         ]
         for job in outcome.jobs
     ]
-    columns = ["steps", "wait", "step alone", "step", "exposed communication", "slowdown", "completion", "cost"]
-    return Table(["<job", "GPUs", "<nodes", *columns], rows, f"Under {_name(outcome)}")
+    columns = ["steps", "wait", "alone", "step", "exposed?", "slowdown", "completion", "cost"]
+    return Table(["<job", "GPUs", "<nodes?", *columns], rows, f"Jobs under {_name(outcome)}", short=short)
 
 
 def _clock(outcomes: Sequence[Outcome]) -> tuple[float, charts.Spec]:
@@ -247,3 +268,14 @@ def _links(outcome: Outcome) -> Chart:
         "showlegend": len(traces) <= len(charts.COLOURS),
     }
     return Chart(f"The busiest links under {_name(outcome)}, by job", traces, layout)
+
+
+def _links_table(outcome: Outcome) -> Table:
+    rows: list[Row] = []
+    for link in outcome.links[:_MOST_LINKS]:
+        users = sorted(link.utilisation_by_job.items(), key=lambda pair: -pair[1])
+        named = listed([f"{name} {format_percent(share)}" for name, share in users])
+        rows.append(
+            [link.name, number(link.bytes_per_s, format_bandwidth), number(link.utilisation, format_percent), named]
+        )
+    return Table(["<link", "capacity", "busy", "<used by"], rows[:_SHORT_LINKS], "Busiest links", folded=True)

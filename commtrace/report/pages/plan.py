@@ -1,58 +1,69 @@
-"""The page of `plan`."""
-
 import json
 import math
 from collections.abc import Iterator, Sequence
 
-from commtrace.analysis.wording import counted
 from commtrace.planning.cost.allocation import Allocation, Total
 from commtrace.planning.cost.bill import Plan
 from commtrace.planning.results import Answer
-from commtrace.planning.wording import alternatives_of, effort_of, goal_text, hardware_of, layout_of
-from commtrace.report.layout import (
+from commtrace.planning.space.candidate import label_of
+from commtrace.planning.wording import (
+    LEGEND,
+    alternatives_of,
+    brief_layout_of,
+    coverage_of,
+    goal_text,
+    hardware_of,
+    layout_of,
+    pruned_of,
+)
+from commtrace.report.document import (
     PREDICTED,
     Cell,
     Code,
+    Document,
     Fields,
+    Figure,
     Notes,
-    Page,
+    Row,
     Section,
     Table,
     Text,
-    Tile,
     change,
-    joined,
     number,
     section,
     whole,
 )
 from commtrace.report.sections.assumptions import facts_fields
 from commtrace.report.sections.frontier import COST, ENERGY, frontier_chart, plans_table, summary_of
-from commtrace.report.sections.summary import subtitle
+from commtrace.report.sections.run import run_text
 from commtrace.runtime.units import (
     format_bytes,
     format_count,
     format_duration,
     format_number,
+    format_percent,
     format_seconds,
     format_usd,
 )
+from commtrace.runtime.words import counted, joined, listed
 from commtrace.trace.facts import spell
 
 _MOST_DOTS, _MOST_ROWS, _MOST_PRUNED = 2000, 300, 50
+_MOST_TIED, _VISIBLE_SHARE = 3, 0.005
 _DOTS_WITHIN = 3  # Times the frontier's slowest and dearest plan. Worse ones would only squeeze the rest.
 
 
-def plan_page(answer: Answer) -> Page:
-    return Page(
+def lay_out(answer: Answer) -> Document:
+    return Document(
         command="plan",
         title=goal_text(answer),
-        subtitle=f"From a run on {subtitle(answer.run)}; {answer.pricing} prices",
-        verdict=list(_verdict(answer)),
-        tiles=list(_tiles(answer)),
+        subtitle=f"From a run on {run_text(answer.run)}; {answer.pricing} prices",
+        answer=list(_verdict(answer)),
+        figures=list(_figures(answer)),
         sections=[
-            _frontiers(answer),
             _alternatives(answer),
+            _sweep(answer),
+            _frontiers(answer),
             _gpu_types(answer),
             _winner(answer),
             _search(answer),
@@ -62,14 +73,15 @@ def plan_page(answer: Answer) -> Page:
                 facts_fields("The recorded run", answer.run, {}),
             ),
         ],
-        warnings=[*answer.caveats, *answer.warnings],
+        warnings=answer.warnings,
     )
 
 
 def _verdict(answer: Answer) -> Iterator[str]:
     best, safe = answer.best, answer.safe
-    yield f"Take {summary_of(best, answer.baseline)}."
+    yield f"{goal_text(answer)}: {summary_of(best, answer.baseline)}."
     yield f"Its layout is {layout_of(best, answer.baseline)}."
+    yield from answer.caveats
     if answer.ties:
         yield f"It ties with {counted(answer.ties, 'other plan')}, as far as the models can tell."
     if safe:
@@ -78,25 +90,62 @@ def _verdict(answer: Answer) -> Iterator[str]:
         yield "Not every candidate was tried, so a better one may exist."
 
 
-def _tiles(answer: Answer) -> Iterator[Tile]:
+def _figures(answer: Answer) -> Iterator[Figure]:
     best = answer.best
     low, high = best.time_low_s / best.time_s, best.time_high_s / best.time_s
     span = f"likely {format_duration(best.time_low_s)} to {format_duration(best.time_high_s)}"
-    yield Tile("Time", format_duration(best.time_s), span * (low < high), PREDICTED)
+    yield Figure("time", format_duration(best.time_s), span * (low < high), PREDICTED)
     if best.usd:
         span = f"likely {format_usd(best.usd * low)} to {format_usd(best.usd * high)}"
-        yield Tile("Cost", format_usd(best.usd), span * (low < high), PREDICTED)
-    speed = f"{format_count(best.tokens_per_s)} tokens/s" if best.tokens_per_s else ""
-    yield Tile("Step", format_seconds(best.step_s), speed, PREDICTED)
-    if best.kwh:
-        yield Tile("Energy", f"{format_number(best.kwh)} kWh", "of the GPUs", PREDICTED)
-    if best.memory_bytes:
-        yield Tile("Memory", format_bytes(best.memory_bytes), "on the fullest GPU", PREDICTED)
+        yield Figure("cost", format_usd(best.usd), span * (low < high), PREDICTED)
     else:
-        yield Tile("Memory", "unchecked", "that needs the model's shape")
+        yield Figure("cost", "no price is known")
+    yield Figure("step", format_seconds(best.step_s), _steps(best), PREDICTED)
+    if best.kwh:
+        yield Figure("energy", f"{format_number(best.kwh)} kWh", "of the GPUs", PREDICTED)
+    if best.memory_bytes:
+        yield Figure("memory", format_bytes(best.memory_bytes), "on the fullest GPU", PREDICTED)
+    else:
+        yield Figure("memory", "unchecked", "that needs the model's shape")
     enough = answer.enough_node_gbps
     detail = f"a node; past {format_number(enough)} Gb/s gains under 1%" if enough else "a node; it hardly matters"
-    yield Tile("Network", f"{format_number(answer.node_gbps)} Gb/s", detail)
+    yield Figure("network", f"{format_number(answer.node_gbps)} Gb/s", detail)
+
+
+def _steps(plan: Plan) -> str:
+    """What the time is made of, but for parts that do not show in it."""
+    startup_s = plan.first_step_s - plan.step_s if plan.first_step_s else 0.0
+    lost = f"stalls and about {format_number(plan.evictions)} evictions" if plan.evictions else "stalls as recorded"
+    parts = {"start-up": startup_s, lost: plan.time_s - startup_s - plan.steps * plan.step_s}
+    more = (f"{format_duration(s)} for {name}" for name, s in parts.items() if s > _VISIBLE_SHARE * plan.time_s)
+    return joined(
+        (plan.tokens_per_s and f"{format_count(plan.tokens_per_s)} tokens/s", counted(plan.steps, "step"), *more)
+    )
+
+
+def _sweep(answer: Answer) -> Section:
+    """The best plan of each size in a sweep, or a whole shortlist."""
+    if answer.effort.mode == "grid":
+        return section("Plans")
+    plans, baseline = answer.plans, answer.baseline
+    if swept := {"scale": ("gpu", "gpus"), "batch": ("global_batch",)}.get(answer.effort.mode):
+        fastest = {tuple(plan.settings.get(name, 0) for name in swept): plan for plan in reversed(plans)}
+        plans = [fastest[key] for key in sorted(fastest)]
+    one_type = {plan.settings["gpu"] for plan in plans} == {baseline.settings["gpu"]}
+    gpu_s = baseline.settings["gpus"] * baseline.time_s
+    rows: list[Row] = [
+        [
+            *(hardware_of(plan), brief_layout_of(plan, baseline)),
+            *(number(plan.step_s, format_seconds), number(plan.samples_per_s, format_count)),
+            number(gpu_s / (plan.settings["gpus"] * plan.time_s) if one_type else None, format_percent),
+            *(number(plan.time_s, format_duration), number(plan.usd, format_usd)),
+        ]
+        for plan in plans
+    ]
+    title = "Plans, with their work per GPU against the recorded setup's" if one_type else ""
+    left_out = [f"{label_of(one.settings)}: {one.reason}" for one in answer.pruned if answer.effort.mode == "shortlist"]
+    columns = ["<GPUs", "<layout", "step", "samples/s", "per GPU", "time", "cost"]
+    return section("Plans", Table(columns, rows, title, LEGEND + "."), Notes(left_out, "Left out"), tag=PREDICTED)
 
 
 def _frontiers(answer: Answer) -> Section:
@@ -143,17 +192,19 @@ def _dots(plans: Sequence[Plan], frontier: Sequence[Plan]) -> Sequence[Plan]:
 
 
 def _alternatives(answer: Answer) -> Section:
-    named = [("; ".join(names), plan) for names, plan in alternatives_of(answer, len(answer.tied))]
+    rows, is_grid = alternatives_of(answer, _MOST_TIED), answer.effort.mode == "grid"
+    also = [f"{first.capitalize()}: also {listed(others)}." for (first, *others), _ in rows if others]
     return section(
         "Alternatives",
-        plans_table("", named, answer.baseline),
-        Text("The fastest, the cheapest and so on are picked whatever your limits.", muted=True),
+        plans_table("", [(names[0], plan) for names, plan in rows], answer.baseline, short=is_grid),
+        Text(" ".join(also), muted=True, short=is_grid),
+        Text("The fastest, the cheapest and so on are picked whatever your limits.", muted=True, short=False),
     )
 
 
 def _gpu_types(answer: Answer) -> Section:
     savings = {entry.gpu: entry.saving for entry in answer.savings}
-    rows: list[list[Cell | str]] = [
+    rows: list[Row] = [
         [
             entry.gpu,
             Cell("in time", tone="good") if entry.in_time else Cell("no plan in time", tone="plain"),
@@ -166,10 +217,11 @@ def _gpu_types(answer: Answer) -> Section:
     ]
     over = answer.savings[0].over if answer.savings else "another"
     table = Table(
-        ["<GPU", "<deadline", f"cost against {over}", "price per GPU hour", "breaks even at", "<with"],
+        ["<GPU", "<deadline", f"cost against {over}", "price", "breaks even at", "<with"],
         rows if len(rows) > 1 else [],
-        f"At the same deadline, {format_duration(answer.goal.deadline_s or answer.best.time_s)}",
+        f"GPU types at the same deadline, {format_duration(answer.goal.deadline_s or answer.best.time_s)}",
         "At its break-even price, a type's best plan would cost as much as the best on any other type.",
+        short=sum(entry.in_time for entry in answer.break_even) > 1,
     )
     return section("GPU types", table)
 
@@ -188,6 +240,7 @@ def _winner(answer: Answer) -> Section:
             f"Allocation of {hardware_of(answer.best)}",
             "A row's time is what its GPUs spend computing or communicating; every GPU is paid for the whole run.",
             total=["total", "", "", "", *figures(answer.allocation_total)],
+            short=len(answer.allocation) > 1,
         ),
         Code("Megatron arguments", " \\\n".join(launch.megatron_arguments or ())),
         Code("DeepSpeed config", json.dumps(launch.deepspeed_config, indent=2) if launch.deepspeed_config else ""),
@@ -206,10 +259,9 @@ def _search(answer: Answer) -> Section:
     ]
     return section(
         "Search",
-        Text(effort_of(answer.effort)),
+        Text(coverage_of(answer.effort)),
+        Text(pruned_of(answer.effort), short=False),
         Fields("The space", [(name, Cell(joined(map(spell, values)))) for name, values in dimensions.items()]),
-        plans_table(
-            title, [("", plan) for plan in plans[:_MOST_ROWS]], answer.baseline, folded=answer.effort.mode == "grid"
-        ),
-        Table(["<rule", "<candidate", "<reason"], pruned, "Examples of what was pruned", folded=True),
+        plans_table(title, [("", plan) for plan in plans[:_MOST_ROWS]], answer.baseline, folded=True),
+        Table(["<rule", "<candidate", "<reason"], pruned, "Examples of what was pruned", folded=True, short=False),
     )

@@ -1,53 +1,78 @@
-"""The page of `report`."""
+import dataclasses
+from collections.abc import Callable, Iterator
+from functools import partial
 
-from collections.abc import Callable
-
-import msgspec
-
-from commtrace.report.contents import Report, optional
+from commtrace.report.contents import LeftOut, Report, optional
+from commtrace.report.document import PREDICTED, Document, Figure, Notes, Section, section
 from commtrace.report.gather import Gathered
-from commtrace.report.layout import Page, Section
-from commtrace.report.sections import summary
-from commtrace.report.sections.assumptions import assumptions_section
-from commtrace.report.sections.bandwidth import bandwidth_section
-from commtrace.report.sections.breakdown import breakdown_section
-from commtrace.report.sections.findings import findings_section
+from commtrace.report.pages import analyze
+from commtrace.report.sections.assumptions import facts_fields, inputs_table
+from commtrace.report.sections.collectives import collectives_section
 from commtrace.report.sections.frontier import frontier_section
-from commtrace.report.sections.operations import collectives_section, operations_section
-from commtrace.report.sections.ranks import ranks_section
+from commtrace.report.sections.prediction import cost_figure, likely, sentence_of
+from commtrace.report.sections.run import run_text, title_of
+from commtrace.report.sections.scheduling import schedulers_section
 from commtrace.report.sections.steps import steps_section
 from commtrace.report.sections.timeline import timeline_section
-from commtrace.report.sections.what_ifs import schedulers_section, what_ifs_section
+from commtrace.report.sections.what_ifs import what_ifs_section
+from commtrace.runtime.units import format_count, format_percent, format_seconds
+from commtrace.trace.facts import Origin
 
 
-def report_page(gathered: Gathered) -> tuple[Page, Report]:
-    """The page, and its report with any section that could not be drawn added to `left_out`."""
-    report, diagnosis = gathered.report, gathered.report.diagnosis
+def lay_out(report: Report) -> Document:
+    """Its page has the rest."""
+    diagnosis = report.diagnosis
+    return Document(
+        command="report",
+        title=title_of(report.inputs),
+        subtitle=run_text(diagnosis.run),
+        answer=[*diagnosis.verdict, *([sentence_of(report.what_if, report.baseline)] if report.what_if else [])],
+        figures=[*analyze.figures_of(diagnosis), *_figures(report)],
+        warnings=report.warnings,
+    )
+
+
+def whole_page(gathered: Gathered) -> tuple[Document, list[LeftOut]]:
+    """With the parts that are left out, among them any section that could not be drawn."""
+    report, diagnosis, prediction = (
+        gathered.report,
+        gathered.report.diagnosis,
+        gathered.report.what_if or gathered.report.baseline,
+    )
     parts: dict[str, Callable[[], Section]] = {
-        "Bandwidth": lambda: bandwidth_section(diagnosis.bandwidth),
-        "Time by operation": lambda: operations_section(diagnosis.breakdown, report.collectives),
-        "The breakdown": lambda: breakdown_section(diagnosis),
-        "Findings": lambda: findings_section(diagnosis),
+        **{name: partial(each, diagnosis) for name, each in analyze.SECTIONS.items()},
         "Steps over time": lambda: steps_section(gathered.trace, diagnosis.steps),
-        "Ranks": lambda: ranks_section(diagnosis),
         "The timeline": lambda: timeline_section(gathered),
         "What-ifs": lambda: what_ifs_section(report),
-        "Schedulers": lambda: schedulers_section(report.what_if or report.baseline),
+        "Schedulers": lambda: schedulers_section(prediction),
         "The cost frontier": lambda: frontier_section(report.frontier),
         "Collectives": lambda: collectives_section(report.collectives),
     }
     sections, left_out = [], list(report.left_out)
-    for name, lay_out in parts.items():
+    for name, part in parts.items():
         with optional(name, left_out):
-            sections.append(lay_out())
-    report = msgspec.structs.replace(report, left_out=left_out)
-    page = Page(
-        command="report",
-        title=summary.title(report),
-        subtitle=summary.subtitle(diagnosis.run),
-        verdict=summary.verdict(report),
-        tiles=summary.tiles(report),
-        sections=[*sections, assumptions_section(report)],
-        warnings=report.warnings,
+            sections.append(part())
+    assumptions = section(
+        "Assumptions",
+        facts_fields("The recorded run", diagnosis.run, diagnosis.origins),
+        Notes(prediction.assumptions if prediction else [], "What the replay assumes"),
+        *analyze.limits_of(diagnosis),
+        Notes([f"{one.part}: {one.reason}." for one in left_out], "Left out of this page"),
+        Notes(report.sources, "Sources", folded=True),
+        inputs_table(report.inputs),
     )
-    return page, report
+    return dataclasses.replace(lay_out(report), sections=[*sections, assumptions]), left_out
+
+
+def _figures(report: Report) -> Iterator[Figure]:
+    if baseline := report.baseline:
+        if not report.diagnosis.steps.median_s:
+            yield Figure("step", format_seconds(baseline.step_s), likely(baseline), "modelled")
+        if baseline.measured_mfu:
+            speed = f"{format_count(baseline.tokens_per_s)} tokens/s" if baseline.tokens_per_s else ""
+            yield Figure("MFU", format_percent(baseline.measured_mfu), speed, Origin.DERIVED)
+        if cost := cost_figure(baseline):
+            yield cost
+    if what_if := report.what_if:
+        label = f"step on {what_if.target['gpu']}" if "gpu" in what_if.changed else "step in the what-if"
+        yield Figure(label, format_seconds(what_if.step_s), likely(what_if), PREDICTED)

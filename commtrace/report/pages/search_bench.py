@@ -1,19 +1,17 @@
-"""The page of `search bench`."""
-
 import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
-from commtrace.analysis.wording import counted
 from commtrace.report import charts
-from commtrace.report.layout import Cell, Chart, Page, Table, Text, Tile, joined, number, section, whole
+from commtrace.report.document import Cell, Chart, Document, Figure, Row, Table, Text, number, section, whole
 from commtrace.runtime.units import format_number, format_percent
+from commtrace.runtime.words import counted, joined, listed
 from commtrace.search.results import Benchmark, BenchSpace
 
 _BASELINE = "random"
 
 
-def bench_page(benchmark: Benchmark) -> Page:
+def lay_out(benchmark: Benchmark) -> Document:
     wins = benchmark.wins
     order = sorted(range(len(wins)), key=lambda at: sum(row[at] for row in wins) - sum(wins[at]))
     contested = len(order) > 1 and benchmark.runs > 1
@@ -22,17 +20,20 @@ def bench_page(benchmark: Benchmark) -> Page:
     note = (
         "A run's fraction is the optimum over the best that it found, so 1 is perfect. Click a name to hide its line."
     )
-    return Page(
+    return Document(
         command="search bench",
         title=f"{counted(len(order), 'optimiser')} on {counted(len(benchmark.spaces), 'space')}",
         subtitle=f"{counted(benchmark.runs, 'run')} each, from seed {benchmark.seed} · {fitness} · {absent}",
-        verdict=list(_verdict(benchmark, order, contested)),
-        tiles=[_tile(benchmark, budget) for budget in benchmark.budgets[-6:]],
+        answer=list(_verdict(benchmark, order, contested)),
+        figures=[_figure(benchmark, budget) for budget in benchmark.budgets[-6:]],
         sections=[
             section(
-                "Curves", *(_curves(benchmark, space, order) for space in benchmark.spaces), Text(note, muted=True)
+                "Curves",
+                *(_curves(benchmark, space, order) for space in benchmark.spaces),
+                *(_means_table(benchmark, space) for space in benchmark.spaces),
+                Text(note, muted=True, short=False),
             ),
-            section("Wins", _wins(benchmark, order) if contested else None),
+            section("Wins", *((_wins(benchmark, order), _wins_table(benchmark, order)) if contested else ())),
             section("Settings", _sweep(benchmark)),
             section("Results", _results(benchmark)),
         ],
@@ -57,17 +58,15 @@ def _verdict(benchmark: Benchmark, order: Sequence[int], contested: bool) -> Ite
     elif contested:
         yield "No optimiser beats another by more than chance would give."
     means = _means(benchmark, budget)
-    best = max(means, key=means.__getitem__)
-    against = (
-        f", against {means[_BASELINE]:.3f} for random sampling" if _BASELINE in means and best != _BASELINE else ""
-    )
-    yield f"With {counted(budget, 'evaluation')}, {best} reaches {means[best]:.3f} of the optimum on average{against}."
+    most, best = _best(means)
+    against = f", against {means[_BASELINE]:.3f} for random sampling" if _BASELINE in means.keys() - best else ""
+    reach = "reach" if best[1:] else "reaches"
+    yield f"With {counted(budget, 'evaluation')}, {listed(best)} {reach} {most:.3f} of the optimum on average{against}."
 
 
-def _tile(benchmark: Benchmark, budget: int) -> Tile:
-    means = _means(benchmark, budget)
-    best = max(means, key=means.__getitem__)
-    return Tile(f"Best mean at budget {budget:,}", f"{means[best]:.3f}", best)
+def _figure(benchmark: Benchmark, budget: int) -> Figure:
+    most, best = _best(_means(benchmark, budget))
+    return Figure(f"best mean at budget {budget:,}", f"{most:.3f}", listed(best))
 
 
 def _curves(benchmark: Benchmark, space: BenchSpace, order: Sequence[int]) -> Chart:
@@ -90,8 +89,7 @@ def _curves(benchmark: Benchmark, space: BenchSpace, order: Sequence[int]) -> Ch
         "height": 420,
         "showlegend": True,
     }
-    note = f"{space.points:,} points, {space.valid:,} valid. The optimum is {space.optimum:.6g} ({space.objective})."
-    return Chart(PurePath(space.cache).name, traces, layout, note)
+    return Chart(PurePath(space.cache).name, traces, layout, _about(space))
 
 
 def _wins(benchmark: Benchmark, order: Sequence[int]) -> Chart:
@@ -114,12 +112,41 @@ def _wins(benchmark: Benchmark, order: Sequence[int]) -> Chart:
     return Chart("Wins of the row over the column", [cells], layout, note)
 
 
+def _wins_table(benchmark: Benchmark, order: Sequence[int]) -> Table:
+    wins = benchmark.wins
+    rows: list[Row] = [
+        [benchmark.algorithms[at], whole(sum(wins[at])), whole(sum(row[at] for row in wins))] for at in order
+    ]
+    return Table(["<algorithm", "won", "lost"], rows, "Wins and losses (Welch's test, p < 0.05)", folded=True)
+
+
+def _means_table(benchmark: Benchmark, space: BenchSpace) -> Table:
+    own = [row for row in benchmark.results if row.cache == space.cache]
+    rows: list[Row] = [
+        [name, *(_fraction(row.mean_fraction) for row in own if row.algorithm == name)] for name in benchmark.algorithms
+    ]
+    title = f"Mean fraction of the optimum of {PurePath(space.cache).name}, by budget"
+    return Table(
+        ["<algorithm", *(f"{budget:,}?" for budget in benchmark.budgets)], rows, title, _about(space), folded=True
+    )
+
+
+def _about(space: BenchSpace) -> str:
+    return f"{space.points:,} points, {space.valid:,} valid. The optimum is {space.optimum:.6g} ({space.objective})."
+
+
+def _best(means: dict[str, float]) -> tuple[float, list[str]]:
+    """All that are equal in the digits shown."""
+    most = max(means.values())
+    return most, [name for name, mean in means.items() if round(mean, 3) == round(most, 3)]
+
+
 def _fraction(value: float | None) -> Cell:
     return Cell("-" if value is None else f"{value:.3f}", value)
 
 
 def _sweep(benchmark: Benchmark) -> Table:
-    rows: list[list[Cell | str]] = [
+    rows: list[Row] = [
         [row.variant, whole(row.budget), _fraction(row.mean_fraction)] for row in benchmark.sweep if row.best
     ]
     note = "The best of many is partly lucky, so the curves measure it again with other seeds."
@@ -127,7 +154,7 @@ def _sweep(benchmark: Benchmark) -> Table:
 
 
 def _results(benchmark: Benchmark) -> Table:
-    rows: list[list[Cell | str]] = [
+    rows: list[Row] = [
         [
             PurePath(row.cache).name * (len(benchmark.spaces) > 1),
             row.algorithm,
@@ -139,5 +166,5 @@ def _results(benchmark: Benchmark) -> Table:
         ]
         for row in benchmark.results
     ]
-    columns = ["budget", "mean fraction", "standard deviation", "median", "found the optimum", "evaluations"]
-    return Table(["<space", "<optimiser", *columns, "<settings"], rows)
+    columns = ["budget", "mean fraction", "deviation", "median?", "found the optimum?", "evaluations?"]
+    return Table(["<space", "<optimiser", *columns, "<settings?"], rows, short=False)

@@ -1,5 +1,3 @@
-"""The page of `search landscape`."""
-
 import collections
 import math
 from collections.abc import Mapping
@@ -7,39 +5,41 @@ from pathlib import PurePath
 from typing import Any
 
 from commtrace.report import charts
-from commtrace.report.layout import Cell, Chart, Page, Table, Tile, joined, number, section
+from commtrace.report.document import Cell, Chart, Document, Figure, Row, Table, number, section, whole
 from commtrace.runtime.units import format_percent
+from commtrace.runtime.words import joined
 from commtrace.search.results import FlowGraph, Landscape
 
-_CLOSE_PERCENT = 5
+_CLOSE_PERCENT, _PERCENTS, _SHORT_ROWS = 5, (0, 1, 2, 5, 10, 15), 8
+_CENTRALITY = "Centrality is the share of all minima's PageRank: roughly, how often one descent ends this close."
 _MOST_MINIMA_DRAWN, _MOST_ROWS, _MOST_EDGES = 3000, 100, 6000
 
 
-def landscape_page(landscape: Landscape) -> Page:
+def lay_out(landscape: Landscape) -> Document:
     close = landscape.centrality[_CLOSE_PERCENT]
     minima = f"{landscape.minima:,} local minim{'um' if landscape.minima == 1 else 'a'}"
     best = landscape.local_minima[0]
-    return Page(
+    return Document(
         command="search landscape",
         title=PurePath(landscape.cache).name,
         subtitle=f"{landscape.nodes:,} nodes, {landscape.edges:,} edges between {landscape.neighbours} neighbours",
-        verdict=[
+        answer=[
             f"The space has {minima}. "
             f"About {format_percent(close)} of descents end within {_CLOSE_PERCENT}% of the optimum.",
             f"The optimum is {landscape.optimum:.6g} ({landscape.objective}), at {_words(best.configuration)}.",
         ],
-        tiles=[
-            Tile("Valid points", f"{landscape.valid:,}", f"of {landscape.points:,}"),
-            Tile(
-                "Local minima",
+        figures=[
+            Figure("valid points", f"{landscape.valid:,}", f"of {landscape.points:,}"),
+            Figure(
+                "local minima",
                 f"{landscape.minima:,}",
                 f"{landscape.minima_within[_CLOSE_PERCENT]:,} within {_CLOSE_PERCENT}%",
             ),
-            Tile("Centrality of the optimum", format_percent(landscape.centrality[0]), "of all minima's PageRank"),
-            Tile(f"Centrality within {_CLOSE_PERCENT}%", format_percent(close), "higher is easier to search"),
+            Figure("centrality of the optimum", format_percent(landscape.centrality[0]), "of all minima's PageRank"),
+            Figure(f"centrality within {_CLOSE_PERCENT}%", format_percent(close), "higher is easier to search"),
         ],
         sections=[
-            section("Minima", _centrality(landscape), _minima(landscape), _table(landscape)),
+            section("Minima", _centrality(landscape), _minima(landscape), _close(landscape), _table(landscape)),
             section("Flow graph", _graph(landscape.graph, landscape.optimum) if landscape.graph else None),
         ],
         warnings=landscape.warnings,
@@ -76,8 +76,7 @@ def _centrality(landscape: Landscape) -> Chart:
         "xaxis": charts.axis("margin above the optimum (%)"),
         "yaxis": charts.axis("share within it (%)", rangemode="tozero"),
     }
-    note = "Centrality is the share of all minima's PageRank: roughly, how often one descent ends this close."
-    return Chart("Proportion of centrality", traces, layout, note, half=True)
+    return Chart("Proportion of centrality", traces, layout, _CENTRALITY, half=True)
 
 
 def _minima(landscape: Landscape) -> Chart:
@@ -93,9 +92,22 @@ def _minima(landscape: Landscape) -> Chart:
     return Chart("Local minima", [dots], layout, note + some, half=True)
 
 
+def _close(landscape: Landscape) -> Table:
+    rows: list[Row] = [
+        [
+            f"{at}%",
+            whole(landscape.points_within[at]),
+            whole(landscape.minima_within[at]),
+            number(landscape.centrality[at], format_percent),
+        ]
+        for at in _PERCENTS
+    ]
+    return Table(["within", "points", "minima", "centrality"], rows, "Close to the optimum", _CENTRALITY, folded=True)
+
+
 def _table(landscape: Landscape) -> Table:
     shown, best = landscape.local_minima[:_MOST_ROWS], landscape.local_minima[0].configuration
-    rows: list[list[Cell | str]] = [
+    rows: list[Row] = [
         [
             Cell(f"{one.fitness:.6g}", one.fitness),
             Cell(f"{one.fraction:.3f}", one.fraction),
@@ -106,7 +118,10 @@ def _table(landscape: Landscape) -> Table:
     ]
     title = f"The best {len(shown)} local minima" if len(shown) < landscape.minima else "Every local minimum"
     return Table(
-        [f"fitness ({landscape.objective})", "fraction", "centrality", "<how it differs from the optimum"], rows, title
+        [f"fitness ({landscape.objective})", "fraction", "centrality", "<how it differs from the optimum"],
+        rows,
+        title,
+        short=_SHORT_ROWS,
     )
 
 

@@ -5,29 +5,29 @@ from collections.abc import Sequence
 
 from commtrace.analysis.results import Bandwidth, BandwidthRow, Curve, Health
 from commtrace.report import charts
-from commtrace.report.layout import (
+from commtrace.report.document import (
     LOWER_BOUND,
     Cell,
     Chart,
     Notes,
+    Row,
     Section,
     Table,
+    Text,
     Tone,
-    joined,
     number,
     section,
     whole,
 )
+from commtrace.report.sections.collectives import group_label
 from commtrace.runtime.units import format_bandwidth, format_bytes, format_percent, format_seconds
+from commtrace.runtime.words import counted, joined
 from commtrace.trace.operations import Op
 
 _MOST_GROUPS, _MOST_ROWS, _MOST_ROWS_UNFOLDED, _MOST_NOTES = 6, 300, 8, 8
+_SHORT_ROWS = 10
 _STRAY_GAP, _STRAY_SHARE = 10_000, 0.01
 _TONES: dict[Health, Tone] = {Health.HEALTHY: "good", Health.DEGRADED: "bad", Health.TOO_FAST: "warn"}
-
-
-def group_label(name: str, size: int | None) -> str:
-    return f"{name} ({size})" if size else name
 
 
 def bandwidth_section(bandwidth: Bandwidth) -> Section:
@@ -41,8 +41,9 @@ def bandwidth_section(bandwidth: Bandwidth) -> Section:
     return section(
         "Bandwidth",
         *(_chart(rows, bandwidth.curves, ops) for rows in costliest),
-        Notes([text for text in (_key(bandwidth, len(groups)), *notes[:_MOST_NOTES]) if text and groups]),
+        Text(_key(bandwidth, len(groups)) if groups else "", muted=True, short=False),
         _table(bandwidth.rows),
+        Notes(notes[:_MOST_NOTES] if groups else []),
     )
 
 
@@ -120,7 +121,7 @@ def _points(rows: Sequence[BandwidthRow], index: int) -> charts.Spec:
 def _hover(row: BandwidthRow) -> str:
     expected = row.expected_busbw_bytes_per_s
     lines = (
-        f"{row.op} of {format_bytes(row.size_bytes)}, {row.calls:,} calls",
+        f"{row.op} of {format_bytes(row.size_bytes)}, {counted(row.calls, 'call')}",
         f"{'at least ' * row.lower_bound}{format_bandwidth(row.busbw_bytes_per_s)} in {format_seconds(row.median_s)}",
         expected and f"expected {format_bandwidth(expected)}: {row.verdict}",
     )
@@ -128,7 +129,7 @@ def _hover(row: BandwidthRow) -> str:
 
 
 def _table(rows: Sequence[BandwidthRow]) -> Table:
-    def cells(row: BandwidthRow) -> list[Cell | str]:
+    def cells(row: BandwidthRow) -> Row:
         expected = row.expected_busbw_bytes_per_s
         return [
             group_label(row.group, row.group_size),
@@ -143,21 +144,25 @@ def _table(rows: Sequence[BandwidthRow]) -> Table:
             "" if row.verdict == Health.UNKNOWN else Cell(row.verdict, tone=_TONES.get(row.verdict, "plain")),
         ]
 
-    shown = sorted(rows, key=_total_s, reverse=True)[:_MOST_ROWS]
+    kept = set(map(id, sorted(rows, key=_total_s, reverse=True)[:_MOST_ROWS]))
+    shown = [row for row in rows if id(row) in kept]
     return Table(
         [
             "<group",
-            "<operation",
+            "<op",
             "size",
             "calls",
-            "median time",
+            "median time?",
             "busbw",
-            "slowest 1%",
+            "slowest 1%?",
             "expected",
-            "of expected",
+            "of expected?",
             "<verdict",
         ],
         list(map(cells, shown)),
-        f"Verdict by size, the costliest first ({len(shown):,}{f' of {len(rows):,}' * (len(rows) > len(shown))})",
+        "Bus bandwidth by size"
+        + (f", the costliest {len(shown):,} of {len(rows):,}" if len(shown) < len(rows) else ""),
         folded=len(shown) > _MOST_ROWS_UNFOLDED and all(row.verdict != Health.DEGRADED for row in shown),
+        short=_SHORT_ROWS,
+        weights=list(map(_total_s, shown)),
     )

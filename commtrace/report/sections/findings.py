@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from commtrace.analysis.results import Diagnosis, Finding, StuckGroup
 from commtrace.analysis.wording import time_and_share
-from commtrace.report.layout import Card, Section, Table, Tone, joined, runs_of, section, whole
+from commtrace.report.document import Card, Section, Table, Tone, section, whole
+from commtrace.runtime.words import joined, runs_of
 
 # Shares of the step.
 _SERIOUS, _NOTABLE = 0.15, 0.03
@@ -12,7 +13,7 @@ _MOST_STUCK_GROUPS = 200
 
 
 def findings_section(diagnosis: Diagnosis) -> Section:
-    step_s = diagnosis.breakdown.step_s if diagnosis.breakdown else diagnosis.steps.mean_s
+    step_s = diagnosis.breakdown.step_s if diagnosis.breakdown else diagnosis.steps.median_s
     cards = (_card(finding, step_s) for finding in diagnosis.findings)
     return section("Findings", *cards, _stuck_groups(diagnosis.hang))
 
@@ -21,7 +22,7 @@ def _card(finding: Finding, step_s: float | None) -> Card:
     share = finding.lost_s / step_s if finding.lost_s and step_s else None
     badge, tone = finding.kind.replace("_", " "), _tone(finding, share)
     if finding.lost_s:
-        badge = f"costs {time_and_share(finding.lost_s, step_s)}"
+        badge += f": {time_and_share(finding.lost_s, step_s)}"
     return Card(finding.message, badge, tone, finding.evidence, finding.remedy)
 
 
@@ -33,7 +34,16 @@ def _tone(finding: Finding, share: float | None) -> Tone:
 
 def _stuck_groups(groups: Sequence[StuckGroup]) -> Table:
     return Table(
-        ["<group", "ranks", "<last call of all", "<stuck at", "<waiting", "<never came", "<issued another", "<no file"],
+        [
+            "<group",
+            "ranks",
+            "<last call of all?",
+            "<stuck at",
+            "<waiting",
+            "<never came",
+            "<issued another",
+            "<no file",
+        ],
         [
             [
                 group.group,

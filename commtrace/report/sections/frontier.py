@@ -7,7 +7,7 @@ from commtrace.planning.cost.bill import Plan
 from commtrace.planning.wording import LEGEND, brief_layout_of, hardware_of
 from commtrace.report import charts
 from commtrace.report.contents import Frontier
-from commtrace.report.layout import PREDICTED, Cell, Chart, Notes, Section, Table, Text, number, section
+from commtrace.report.document import PREDICTED, Cell, Chart, Notes, Row, Section, Table, Text, number, section
 from commtrace.runtime.units import format_bytes, format_duration, format_number, format_seconds, format_usd
 
 
@@ -28,7 +28,7 @@ def frontier_section(frontier: Frontier | None) -> Section:
     best, baseline = frontier.best, frontier.baseline
     plans = sorted((plan for plans in frontier.by_gpu.values() for plan in plans), key=lambda plan: plan.time_s)
     in_time = " that is no slower than the recorded run" * (best.time_s <= baseline.time_s)
-    title = f"Time against cost for {frontier.steps:,} steps"
+    title = f"Time against cost for {frontier.steps:,} steps and a start-up"
     note = (
         "Lower and further left is better. Only the GPU type and count vary here; `commtrace plan` also searches "
         "layouts, under your deadline or budget."
@@ -103,8 +103,10 @@ def _hover(plan: Plan, baseline: Plan) -> str:
     return f"{hardware_of(plan)}\n{brief_layout_of(plan, baseline)}\n{figures}"
 
 
-def plans_table(title: str, plans: Iterable[tuple[str, Plan]], baseline: Plan, folded: bool = False) -> Table:
-    rows: list[list[Cell | str]] = [
+def plans_table(
+    title: str, plans: Iterable[tuple[str, Plan]], baseline: Plan, folded: bool = False, short: bool | int = False
+) -> Table:
+    rows: list[Row] = [
         [
             name,
             hardware_of(plan),
@@ -123,5 +125,5 @@ def plans_table(title: str, plans: Iterable[tuple[str, Plan]], baseline: Plan, f
         ]
         for name, plan in plans
     ]
-    columns = ["<plan", "<GPUs", "<layout", "step", "time", "likely", "cost", "kWh", "memory per GPU"]
-    return Table(columns, rows, title, LEGEND + ".", folded)
+    columns = ["<plan", "<GPUs", "<layout", "step?", "time", "likely?", "cost", "kWh?", "memory?"]
+    return Table(columns, rows, title, LEGEND + ".", folded, short=short)

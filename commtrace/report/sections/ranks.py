@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 
 from commtrace.analysis.results import Diagnosis, RankFigures
 from commtrace.report import charts
-from commtrace.report.layout import Cell, Chart, Notes, Section, Table, factor, joined, number, section, whole
+from commtrace.report.document import Chart, Notes, Row, Section, Table, factor, number, section, whole
 from commtrace.runtime.units import format_percent, format_seconds
+from commtrace.runtime.words import joined
 
 _MOST_COLUMNS, _MOST_ROWS = 256, 256
+_SHORT_ROWS = 8
 _LEAST_SPREAD = 0.05  # Of the step. On a narrower scale, noise would look like a fault.
 
 
@@ -21,8 +23,13 @@ def ranks_section(diagnosis: Diagnosis) -> Section:
         _by_place(ranks) if telling else None,
         _stragglers(diagnosis),
         _blame(diagnosis),
-        Notes(diagnosis.straggler_notes if telling or diagnosis.stragglers else []),
         _table(ranks) if telling else None,
+        Notes(
+            [note for note in diagnosis.straggler_notes if note not in diagnosis.verdict]
+            if telling or diagnosis.stragglers
+            else [],
+            short=not diagnosis.stragglers,
+        ),
     )
 
 
@@ -99,14 +106,14 @@ def _by_place(ranks: Sequence[RankFigures]) -> Chart | None:
 
 
 def _stragglers(diagnosis: Diagnosis) -> Table:
-    hours = diagnosis.straggler_gpu_hours_per_day
+    hours, is_staged = diagnosis.straggler_gpu_hours_per_day, any(rank.stage for rank in diagnosis.ranks)
     return Table(
-        ["rank", "<host", "stage", "arrives last", "keeps others waiting", "<time spent in", "slowdown if it alone"],
+        ["rank", "<host", "stage", "arrives last", "keeps others waiting", "<time spent in", "slowdown if it alone?"],
         [
             [
                 whole(one.rank),
                 one.host or "",
-                whole(one.stage),
+                whole(one.stage if is_staged else None),
                 number(one.last_share, format_percent),
                 number(one.late_s, format_seconds),
                 one.cause or "",
@@ -116,31 +123,42 @@ def _stragglers(diagnosis: Diagnosis) -> Table:
         ],
         "Stragglers, the worst first",
         f"A replay with all ranks alike recovers {hours:,.1f} GPU hours a day." if hours else "",
+        short=_SHORT_ROWS,
     )
 
 
 def _blame(diagnosis: Diagnosis) -> Table:
-    rows: list[list[Cell | str]] = [
+    rows: list[Row] = [
         [f"{one.axis} {one.name}", whole(one.ranks), whole(one.suspects), factor(one.slowdown)]
         for one in diagnosis.straggler_blame[:_MOST_ROWS]
     ]
     return Table(
-        ["<where", "ranks", "suspects", "slowdown if they alone"], rows, "Stragglers by host and stage", folded=True
+        ["<where", "ranks", "suspects", "slowdown if they alone"],
+        rows,
+        "Stragglers by host and stage",
+        folded=True,
+        short=False,
     )
 
 
 def _table(ranks: Sequence[RankFigures]) -> Table:
     latest = sorted(ranks, key=lambda rank: -(rank.late_s or 0))[:_MOST_ROWS]
+    is_staged, shown = any(rank.stage for rank in ranks), sorted(latest, key=lambda rank: rank.rank)
     names = [name for name, _ in charts.PARTS.values()] + ["keeps others waiting"]
-    rows: list[list[Cell | str]] = [
+    rows: list[Row] = [
         [
             whole(rank.rank),
             rank.host or "",
-            whole(rank.stage),
+            whole(rank.stage if is_staged else None),
             *(number(_times_s(rank).get(name), format_seconds) for name in names),
             number(rank.overlap, format_percent),
         ]
-        for rank in sorted(latest, key=lambda rank: rank.rank)
+        for rank in shown
     ]
     title = "Every rank" if len(rows) == len(ranks) else f"The {len(rows)} latest of {len(ranks):,} ranks"
-    return Table(["rank", "<host", "stage", *names, "overlap"], rows, title, folded=True)
+    columns = ["rank", "<host", "stage", *charts.PARTS, "late", "overlap?"]
+    note, late_s = (
+        "Late: how long the others waited for it, less what it waited itself.",
+        [rank.late_s or 0 for rank in shown],
+    )
+    return Table(columns, rows, title, note, folded=True, short=_SHORT_ROWS, weights=late_s)

@@ -5,8 +5,9 @@ import math
 import polars as pl
 
 from commtrace.report import charts
-from commtrace.report.layout import Chart, Section, joined, section
+from commtrace.report.document import Chart, Section, section
 from commtrace.runtime.units import format_seconds
+from commtrace.runtime.words import joined
 from commtrace.trace.facts import Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.steps import StepStats, step_times

@@ -7,10 +7,11 @@ import polars as pl
 
 from commtrace.replay.workload import Work
 from commtrace.report import charts
+from commtrace.report.document import Chart, Section, section
 from commtrace.report.gather import Gathered
-from commtrace.report.layout import Chart, Section, joined, section, shortened
 from commtrace.report.slices import BACKWARD, TRANSFER, WAITING, recorded_step, replayed_step, thinned
 from commtrace.runtime.units import format_seconds
+from commtrace.runtime.words import joined, shortened
 
 _MOST_SLICES, _MOST_ROWS = 14_000, 24
 _LEAST_RANKS = 4  # Up to this many, slices are merged rather than ranks left out.

@@ -1,4 +1,4 @@
-"""From a Page to one HTML file that asks for nothing else. All text is escaped here, and nowhere else."""
+"""A Document as one HTML file that asks for nothing else, or for a notebook. Only here is text escaped."""
 
 import base64
 import functools
@@ -6,7 +6,6 @@ import hashlib
 import html
 import importlib.resources
 import math
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,19 +15,25 @@ import markupsafe
 import msgspec
 
 from commtrace import __version__
-from commtrace.report.layout import TAGS, Cell, Chart, Fields, Page, Table
-from commtrace.runtime.units import UNKNOWN
+from commtrace.report.document import (
+    BEFORE_UNIT,
+    CODE,
+    TAGS,
+    Chart,
+    Document,
+    Fields,
+    Row,
+    Table,
+    cell_of,
+    column_name,
+)
+from commtrace.runtime.words import capitalised, printable
 
 _TEMPLATES = Path(__file__).with_name("templates")
-# Control characters, bidirectional overrides and lone surrogates, which hide text or cannot be written.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-# Add `commtrace plan`, or --assume gpu=a100.
-_CODE = re.compile(r"`([^`\n]+)`|(?<![\w-])(--[a-z][\w-]*(?: [\w-]+=[\w.-]*\w| true| false)?)")
-_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[um]?s|min|h|d|[kMBT]|[KMGT]iB|[kMG][Bb]/s)\b)")
 _DIGITS = 7  # Finer than a microsecond in a second, and far shorter than a double.
 
 
-def html_of(page: Page) -> str:
+def html_of(page: Document) -> str:
     scripts = [_plotly_js(), (_TEMPLATES / "page.js").read_text(encoding="utf-8")]
     used = set(_tags_of(page))
     return (
@@ -46,6 +51,10 @@ def html_of(page: Page) -> str:
     )
 
 
+def fragment_of(document: Document) -> str:
+    return _environment().get_template("notebook.html").render(document=document)
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -54,10 +63,14 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: value if isinstance(value, markupsafe.Markup) else _printable(str(value)),
+        finalize=lambda value: value if isinstance(value, markupsafe.Markup) else printable(str(value), newlines=True),
     )
-    environment.filters |= {"prose": _prose, "figure": _figure_json, "known_columns": _known_columns, "cell": _cell}
-    environment.filters |= {"kind": lambda block: type(block).__name__.lower(), "meaning": TAGS.get}
+    environment.filters |= {"prose": _prose, "figure": _figure_json, "column_name": column_name, "cell": cell_of}
+    environment.filters |= {
+        "kind": lambda block: type(block).__name__.lower(),
+        "meaning": TAGS.get,
+        "capitalised": capitalised,
+    }
     return environment
 
 
@@ -70,14 +83,10 @@ def _hash_source(script: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
 
 
-def _printable(text: str) -> str:
-    return _UNPRINTABLE.sub("?", text)
-
-
 def _prose(text: str) -> markupsafe.Markup:
     """Commands and flags are set as code, and a number stays on the line of its unit."""
-    escaped = _BEFORE_UNIT.sub("&nbsp;", markupsafe.escape(_printable(text)))
-    return markupsafe.Markup(_CODE.sub(lambda match: f"<code>{match[1] or match[2]}</code>", escaped))
+    escaped = BEFORE_UNIT.sub("&nbsp;", markupsafe.escape(printable(text)))
+    return markupsafe.Markup(CODE.sub(lambda match: f"<code>{match[1] or match[2]}</code>", escaped))
 
 
 def _figure_json(chart: Chart) -> markupsafe.Markup:
@@ -89,7 +98,7 @@ def _figure_json(chart: Chart) -> markupsafe.Markup:
 def _for_plotly(value: Any) -> Any:
     """Plotly reads tags in every label and hover, links among them, so no string reaches it with one of its own."""
     if isinstance(value, str):
-        return html.escape(_printable(value), quote=False).replace("\n", "<br>")
+        return html.escape(printable(value, newlines=True), quote=False).replace("\n", "<br>")
     if isinstance(value, float):
         return float(f"{value:.{_DIGITS}g}") if math.isfinite(value) else None
     if isinstance(value, dict):
@@ -97,21 +106,12 @@ def _for_plotly(value: Any) -> Any:
     return list(map(_for_plotly, value)) if isinstance(value, list | tuple) else value
 
 
-def _cell(content: Cell | str) -> Cell:
-    return content if isinstance(content, Cell) else Cell(content)
-
-
-def _known_columns(table: Table) -> list[int]:
-    columns = range(len(table.columns))
-    return [at for at in columns if any(_cell(row[at]).text not in (UNKNOWN, "") for row in table.rows)]
-
-
-def _tags_of(page: Page) -> Iterator[str | None]:
-    yield from (tile.tag for tile in page.tiles)
+def _tags_of(page: Document) -> Iterator[str | None]:
+    yield from (tile.tag for tile in page.figures)
     for section in page.sections:
         yield section.tag if section.blocks else None
         for block in section.blocks:
-            rows: Sequence[Sequence[Cell | str]] = (
+            rows: Sequence[Row] = (
                 block.rows if isinstance(block, Table) else block.fields if isinstance(block, Fields) else ()
             )
-            yield from (_cell(content).tag for row in rows for content in row)
+            yield from (cell_of(content).tag for row in rows for content in row)

@@ -1,0 +1,114 @@
+"""One prediction in words and figures."""
+
+import math
+
+from commtrace.replay.prediction import Prediction
+from commtrace.replay.uncertainty import half_width
+from commtrace.report.document import (
+    PREDICTED,
+    Figure,
+)
+from commtrace.runtime.units import format_percent, format_seconds, format_usd
+from commtrace.runtime.words import joined
+from commtrace.trace.facts import MODEL_FACTS, describe
+
+
+def change_of(prediction: Prediction) -> str:
+    """A model's name stands for its shape."""
+    implied = set(MODEL_FACTS) - {"model"} if "model" in prediction.changed else ()
+    named = (name for name in prediction.changed if name not in implied)
+    return describe({name: prediction.target[name] for name in named}) or "nothing changed"
+
+
+def likely(prediction: Prediction) -> str:
+    low, high = format_seconds(prediction.step_low_s), format_seconds(prediction.step_high_s)
+    return f"likely {low} to {high}" if low != high else ""
+
+
+def reference_s(prediction: Prediction) -> float:
+    return prediction.measured_step_s or prediction.baseline_step_s
+
+
+def priced_steps(prediction: Prediction) -> tuple[int, str]:
+    """Enough steps to cost at least a cent, and that in words."""
+    count = next((count for count in (1, 1000) if count * (prediction.usd_per_step or 1) >= 0.01), 10**6)
+    return count, f"per {count:,} steps" if count > 1 else "per step"
+
+
+def sentence_of(what_if: Prediction, baseline: Prediction | None = None) -> str:
+    step = format_seconds(what_if.step_s) + (f" ({span})" if (span := likely(what_if)) else "")
+    if not what_if.changed:
+        text = f"As recorded, a step takes {step}"
+    else:
+        is_hardware = set(what_if.changed) <= {"gpu", "gpus"} and "gpu" in what_if.target and what_if.gpus
+        text = f"On {what_if.gpus:,} x {what_if.target['gpu']}" if is_hardware else f"With {change_of(what_if)}"
+        text += f", a step would take {step} against {format_seconds(reference_s(what_if))}"
+        text += "" if what_if.measured_step_s else " by the same model"
+    if (work := work_of(what_if)) != 1:
+        text += f", for {f'{work:.3g}x the' if work else 'another amount of'} work"
+    if what_if.usd_per_step and baseline and baseline.usd_per_step:
+        count, per = priced_steps(what_if)
+        now, then = (format_usd(count * usd) for usd in (what_if.usd_per_step, baseline.usd_per_step))
+        text += f". It would cost {now} {per} against {then}"
+    return text + (". It would not fit in GPU memory." if what_if.fits is False else ".")
+
+
+def cost_figure(prediction: Prediction) -> Figure | None:
+    if not prediction.usd_per_step:
+        return None
+    (count, per), tokens_usd = priced_steps(prediction), prediction.usd_per_billion_tokens
+    price = f"{prediction.billed_gpus:,} GPUs at {format_usd(prediction.usd_per_gpu_hour)} an hour"
+    detail = joined((tokens_usd and f"{format_usd(tokens_usd)} per billion tokens", price), "; ")
+    return Figure(
+        f"cost {per}",
+        format_usd(count * prediction.usd_per_step),
+        detail,
+        PREDICTED if prediction.changed else "derived",
+    )
+
+
+def parts_of(prediction: Prediction) -> dict[str, float]:
+    waits = "bubble" if prediction.target.get("pp", 1) > 1 else "waiting"
+    return {
+        "compute": prediction.compute_s,
+        "transfer": prediction.exposed_comm_s,
+        waits: prediction.bubble_s,
+        "unknown": prediction.unexplained_s,
+    }
+
+
+def work_of(prediction: Prediction) -> float | None:
+    """The tokens of its step over those of the recorded one. None if the batch is new and the old one unknown."""
+    run, target = prediction.run, prediction.target
+    if any(name in prediction.changed and name not in run for name in ("global_batch", "seq")):
+        return None
+    batch = next((name for name in ("global_batch", "gpus") if name in run and name in target), None)
+    return float((target[batch] / run[batch] if batch else 1) * (target["seq"] / run["seq"] if "seq" in run else 1))
+
+
+def trust(prediction: Prediction, asked: bool = True) -> list[str]:
+    measured_s, unfitted_s, lines = prediction.measured_step_s, prediction.unfitted_step_s, []
+    if measured_s:
+        lines.append(
+            f"The unchanged run replays in {format_seconds(prediction.baseline_step_s)}, and was measured at "
+            f"{format_seconds(measured_s)}."
+        )
+    if measured_s and unfitted_s:
+        error = format_percent(unfitted_s / measured_s - 1, signed=True)
+        lines[0] += f" Before they were fitted to it, the models gave {format_seconds(unfitted_s)} ({error})."
+    if measured_s:
+        lines[0] += " Matching the recording does not test a change to it."
+    if asked and prediction.errors:
+        errors = sorted(prediction.errors.items(), key=lambda pair: -pair[1])
+        lines.append(f"The range allows for {joined(f'{name} ({format_percent(error)})' for name, error in errors)}.")
+    errors_alone = 1.02 * math.exp(half_width(prediction.errors))
+    if asked and not prediction.step_high_s / errors_alone <= prediction.step_s <= prediction.step_low_s * errors_alone:
+        lines.append("It is wider on one side because some of the recorded time could have more than one cause.")
+    if prediction.stall_s:
+        lines.append(
+            f"Step times are medians. Costs also include {format_seconds(prediction.stall_s)} a step of stalls."
+        )
+    if asked and prediction.logger_off_step_s:
+        unlogged = format_seconds(prediction.logger_off_step_s)
+        lines.append(f"With DeepSpeed's logger off, the what-if would take {unlogged}.")
+    return lines
