@@ -48,7 +48,9 @@ class LogFormat:
     clues: Callable[[pl.DataFrame], Clues | None]
     # From one file's records to the lines at which its second and later runs begin.
     run_starts: Callable[[pl.DataFrame], list[int]] = lambda records: []
+    markers: tuple[str, ...] = ()  # Plain text. If given, a block that holds none of them is not scanned.
     states_layout: bool = False  # It is then built first, and the others get its facts.
+    is_last_resort: bool = False  # It is then built last, and its steps count only where no other format times any.
     # For a format that only accompanies others, whose runs may also be interleaved: each run's records. It is used
     # where a file has no other format to part them.
     split: Callable[[pl.DataFrame], list[pl.DataFrame]] | None = None

@@ -27,7 +27,7 @@ from commtrace.training.totals import stage_calls
 
 _NOT_DERIVED = "No collectives were derived"
 # The defaults on which the size or the number of derived calls depends.
-_DECISIVE = ("micro_batch", "precision", "recompute", "zero", "sequence_parallel")
+_DECISIVE = ("micro_batch", "precision", "recompute", "zero")
 
 
 def derive(trace: Trace) -> Trace:
@@ -91,6 +91,7 @@ def _recorded(trace: Trace) -> pl.DataFrame:
     return (
         trace.events.lazy()
         .filter(pl.col("phase") == Phase.TRAINING, pl.col("timing") != Timing.BENCHMARK, large)
+        .filter(pl.col("finished").fill_null(True))
         .select("kind", "op", "group")
         .unique()
         .join(trace.groups.lazy().select("group", "name", "size"), on="group", how="left")
@@ -156,7 +157,8 @@ def _with_collectives(trace: Trace) -> Trace:
     if not (rows := _unrecorded(rows, _recorded(trace))):
         return trace
     trace, filled = _hinting(with_rows(trace, job, rows), *_unequal_stages(rows)), with_defaults(facts)
-    if defaults := describe({name: getattr(filled, name) for name in facts.lacks(*_DECISIVE)}):
+    decisive = (*_DECISIVE, "sequence_parallel") if job.mesh.tp > 1 else _DECISIVE
+    if defaults := describe({name: getattr(filled, name) for name in facts.lacks(*decisive)}):
         return _hinting(trace, f"The derived collectives assume {defaults}; correct any with --assume.")
     return trace
 

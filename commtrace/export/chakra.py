@@ -152,7 +152,13 @@ def _transfer_of(row: dict[str, Any]) -> _Transfer | None:
 
 def _shared_part(row: dict[str, Any]) -> bytes:
     duration_ns = max(0, row["duration_ns"] or 0)
-    values = {"is_cpu_op": row["kind"] is None, "stream": row["stream"], "commtrace_duration_ns": duration_ns or None}
+    # ASTRA-sim prints no statistics of a rank that has a node on the CPU.
+    values = {
+        "is_cpu_op": False,
+        "commtrace_on_host": row["kind"] is None or None,
+        "stream": row["stream"],
+        "commtrace_duration_ns": duration_ns or None,
+    }
     values |= {f"commtrace_{name}": row[name] for name, usual in _USUAL.items() if row[name] != usual}
     if row["op"] in (Op.SEND, Op.RECV):
         values["comm_tag"] = (row["call"] or 0) % 2**31

@@ -34,6 +34,7 @@ class Gpu(_Entry, frozen=True, kw_only=True):
 
     generation: str
     bf16_tflops: Positive
+    has_bf16: bool = True  # If not, `bf16_tflops` is its rate in fp16.
     fp8_tflops: Positive | None = None
     fp4_tflops: Positive | None = None
     fp32_tflops: Positive | None = None
@@ -57,11 +58,13 @@ class Gpu(_Entry, frozen=True, kw_only=True):
 
     def best_of(self, units: Sequence[str]) -> str:
         """The first of these kinds of matmul unit that it has. All have the last."""
-        return next((kind for kind in units if getattr(self, f"{kind}_tflops")), units[-1])
+        has = {"fp16": True, "bf16": self.has_bf16, "fp8": self.fp8_tflops, "fp4": self.fp4_tflops}
+        return next((kind for kind in units if has.get(kind)), units[-1])
 
     def peak_flops_per_s(self, units: str) -> float:
         """One that states no rate for fp32 has half that of bf16."""
-        return float(getattr(self, f"{units}_tflops") or self.bf16_tflops / 2) * 1e12
+        tflops = self.bf16_tflops if units == "fp16" else getattr(self, f"{units}_tflops")
+        return float(tflops or self.bf16_tflops / 2) * 1e12
 
 
 class Fabric(_Entry, frozen=True, kw_only=True):

@@ -78,14 +78,14 @@ def may_hide_waiting() -> pl.Expr:
 def collectives(trace: Trace) -> list[Collective]:
     """The rows of `commtrace parse`: training first, and then by group, operation and size."""
     rows = transfers(trace).with_columns(
-        name=pl.when(pl.col("op") == Op.OTHER).then("name"), lower_bound=may_hide_waiting()
+        name=pl.when(pl.col("op") == Op.OTHER).then("name"), lower_bound=may_hide_waiting(), in_steps=_in_steps(trace)
     )
     # Equal calls collapse first, which makes millions of lines a small table.
     alike = [*_KEY, "rank", "transfer_ns", "timing", "members_seen", "lower_bound", "algorithm"]
     distinct = (
         rows.group_by(alike)
         .agg(
-            pl.col("calls").sum(),
+            pl.col("calls", "in_steps").sum(),
             _sum_known(pl.col("calls_per_step")),
             _sum_known(pl.col("wait_ns") * pl.col("calls")),
         )
@@ -93,7 +93,7 @@ def collectives(trace: Trace) -> list[Collective]:
     )
     table = _counts(distinct).join(_times(distinct), on=_KEY, how="left", nulls_equal=True)
     training = pl.col("phase") == Phase.TRAINING
-    in_steps = pl.when(pl.col("phase") != Phase.STARTUP).then(training)
+    in_steps = pl.when(pl.col("phase") != Phase.STARTUP).then(training * pl.col("in_steps"))
     steps = pl.lit(step_stats(trace).count, pl.Float64)
     timed = (pl.col("mean_s") > 0) & ~pl.col("enqueue_only") & (pl.col("op") != Op.BARRIER)
     table = (
@@ -101,7 +101,7 @@ def collectives(trace: Trace) -> list[Collective]:
         .with_columns(
             group=pl.col("group_name").fill_null(UNKNOWN_GROUP),
             source="origin",
-            calls_per_step=pl.col("calls_per_step").fill_null(pl.col("calls") * in_steps / steps),
+            calls_per_step=pl.col("calls_per_step").fill_null(in_steps / steps),
             total_s=pl.col("mean_s") * pl.col("calls"),
             algbw_bytes_per_s=pl.when(timed).then(pl.col("size_bytes") / pl.col("mean_s")),
         )
@@ -111,20 +111,29 @@ def collectives(trace: Trace) -> list[Collective]:
     return msgspec.convert(table.select(Collective.__struct_fields__).to_dicts(), list[Collective])
 
 
+def _in_steps(trace: Trace) -> pl.Expr:
+    """A row's calls that the steps cover. A profiler records before its first step, and a log may end within one."""
+    is_outside = pl.col("finished").eq_missing(False)
+    if trace.events["step"].count() and not trace.facts.steps:
+        is_outside |= pl.col("step").is_null() & pl.col("start_ns").is_not_null()
+    return pl.when(is_outside).then(0).otherwise("calls")
+
+
 def _sum_known(values: pl.Expr) -> pl.Expr:
     return pl.when(values.is_not_null().any()).then(values.sum())
 
 
 def _counts(distinct: pl.DataFrame) -> pl.DataFrame:
     by_rank = distinct.group_by(*_KEY, "rank").agg(
-        pl.col("calls").sum(),
+        pl.col("calls", "in_steps").sum(),
         _sum_known(pl.col("calls_per_step")),
         _sum_known(pl.col("wait_ns")),
         pl.col("members_seen").max(),
         pl.col("algorithm").cast(pl.String).sort_by("calls", pl.col("algorithm").cast(pl.String)).drop_nulls().last(),
     )
     return by_rank.group_by(_KEY).agg(
-        pl.col("calls", "calls_per_step", "members_seen", "algorithm").max(), wait_s=pl.col("wait_ns").mean() / 1e9
+        pl.col("calls", "in_steps", "calls_per_step", "members_seen", "algorithm").max(),
+        wait_s=pl.col("wait_ns").mean() / 1e9,
     )
 
 

@@ -171,6 +171,9 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     lora_rank: Annotated[Count | None, _layer_setting("Rank of LoRA on frozen weights.")] = None
     flash_attention: Annotated[bool | None, _setting("Whether attention is one fused kernel.")] = None
     precision: Annotated[str | None, _work("Of the matmuls: fp32, fp16, bf16, fp8, mxfp8 or nvfp4.")] = None
+    compiled: Annotated[bool | None, _setting("Whether torch.compile fuses the elementwise kernels.", False)] = None
+    cuda_graphs: Annotated[bool | None, _setting("Whether launches are replayed from a graph.", False)] = None
+    master_weights: Annotated[bool | None, _setting("Whether the optimizer keeps the weights in fp32.", True)] = None
     fp32_gradients: Annotated[bool | None, _setting("Whether gradients are kept and reduced in fp32.")] = None
     reduce_precision: Annotated[WirePrecision | None, _setting("Of gradients on the wire, if another.")] = None
     seq: Annotated[Count | None, _work("Sequence length in tokens.")] = None

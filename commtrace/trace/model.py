@@ -33,6 +33,7 @@ class Trace:
     ranks: pl.DataFrame
     dependencies: pl.DataFrame
     timers: pl.DataFrame
+    counters: pl.DataFrame
     notes: tuple[Note, ...] = ()
     inputs: tuple[Input, ...] = ()
     # Never saved: where all that was read for it lies, which nothing may overwrite, and every file that it may name.

@@ -15,6 +15,8 @@ class Code(StrEnum):
 
     DERIVED = "derived collectives"
     MIXED_GPUS = "mixed GPUs"
+    SEPARATE_JOBS = "separate jobs"
+    WRONG_RESULTS = "wrong results"
     UNMODELLED = "settings that are not modelled"
 
 

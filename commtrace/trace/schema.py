@@ -115,6 +115,9 @@ TIMERS: Schema = {
     "max_s": pl.Float64(),
 }
 
+# How far a rank got in a group, by the `sequence` of its last calls. It may be all that is known of that rank.
+COUNTERS: Schema = {"rank": pl.Int32(), "group": pl.Int32(), "enqueued": pl.Int64(), "completed": pl.Int64()}
+
 TABLES = {
     "events": EVENTS,
     "groups": GROUPS,
@@ -122,6 +125,7 @@ TABLES = {
     "ranks": RANKS,
     "dependencies": DEPENDENCIES,
     "timers": TIMERS,
+    "counters": COUNTERS,
 }
 
 # What a column holds when a parser leaves it out.

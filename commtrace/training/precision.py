@@ -10,7 +10,7 @@ from commtrace.training.tables import table_of
 
 class Precision(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, cache_hash=True):
     name: str
-    units: tuple[Literal["fp32", "bf16", "fp8", "fp4"], ...]
+    units: tuple[Literal["fp32", "fp16", "bf16", "fp8", "fp4"], ...]
     element_bytes: int = 2
     value_bytes: float | None = None
     gathered_bytes: float | None = None

@@ -33,9 +33,8 @@ def _numbered_apart(traces: Sequence[Trace]) -> list[Trace]:
     shifted, groups, calls = [], 0, 0
     for trace in traces:
         events = trace.events.with_columns(pl.col("group") + groups, pl.col("call") + calls)
-        shifted.append(
-            dataclasses.replace(trace, events=events, groups=trace.groups.with_columns(pl.col("group") + groups))
-        )
+        tables = {name: getattr(trace, name).with_columns(pl.col("group") + groups) for name in ("groups", "counters")}
+        shifted.append(dataclasses.replace(trace, events=events, **tables))
         groups += _ids_used(trace.groups["group"])
         calls += _ids_used(trace.events["call"])
     return shifted

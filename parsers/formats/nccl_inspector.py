@@ -27,7 +27,13 @@ from commtrace.trace.schema import Timing
 # "AllGather","coll_sn":41,"coll_msg_size_bytes":2097152,"coll_exec_time_us":200,"coll_timing_source":"kernel_gpu"}}
 # Sends and receives have the same under "p2p_perf". Fields are picked out singly, so a torn line spoils only itself.
 _RECORD = r'"(?:coll|p2p)_perf"\s*:'
-_TEXTS = {"id": "id", "host": "hostname", "name": "(?:coll|p2p)", "clock": "(?:coll|p2p)_timing_source"}
+_TEXTS = {
+    "id": "id",
+    "label": "comm_name",
+    "host": "hostname",
+    "name": "(?:coll|p2p)",
+    "clock": "(?:coll|p2p)_timing_source",
+}
 _NUMBERS = {
     "local_rank": "rank",
     "size": "n_ranks",
@@ -39,6 +45,9 @@ _NUMBERS = {
     "time_us": "(?:coll|p2p)_exec_time_us",
 }
 _NEEDED = ["id", "name", "local_rank", "size", "number", "counted_bytes", "time_us"]
+# The defaults of plugins/profiler/inspector. Without an interval, records are written only as the job ends.
+_RING_RECORDS, _LEAST_BYTES = 1024, 8192
+_INTERVAL = "NCCL_INSPECTOR_DUMP_THREAD_INTERVAL_MICROSECONDS"
 _SEAT = ["id", "size", "local_rank"]
 
 
@@ -144,11 +153,20 @@ def _warnings(records: pl.DataFrame, numbers: Numbering) -> Iterator[str]:
     expected = int(collectives.group_by(*_SEAT, "name").agg(span)["number"].sum())
     if not collectives.select(*_SEAT, "number").is_duplicated().any():  # Then one count may run over all operations.
         expected = min(expected, int(collectives.group_by(_SEAT).agg(span)["number"].sum()))
+    most_kept = collectives.group_by(_SEAT).len().select(pl.col("len").max()).item() or 0
     if missing := expected - collectives.height:
-        yield (
-            f"NCCL Inspector dropped records: {missing:,} of {expected:,} sequence numbers are missing, so counts "
-            "and totals are too low. Shorten NCCL_INSPECTOR_DUMP_THREAD_INTERVAL_MICROSECONDS."
-        )
+        gaps = f"{missing:,} of {expected:,} sequence numbers are missing, so counts and totals are too low"
+        # The versions that name a communicator have the ring, which loses nothing until it is full.
+        if (
+            records["label"].count()
+            and most_kept < _RING_RECORDS
+            and not (records["counted_bytes"] < _LEAST_BYTES).any()
+        ):
+            yield f"NCCL Inspector keeps no call under 8 KiB: {gaps}. Set NCCL_INSPECTOR_DUMP_MIN_SIZE_BYTES=0."
+        else:
+            yield f"NCCL Inspector dropped records: {gaps}. Shorten {_INTERVAL}."
+    if most_kept == _RING_RECORDS and (collectives["number"] > 1).all():
+        yield f"NCCL Inspector kept only each communicator's last {_RING_RECORDS:,} calls; set {_INTERVAL} for all."
     if numbers.guessed:
         yield "NCCL Inspector gives no global ranks, so the GPUs are numbered by host and process."
 
@@ -159,4 +177,4 @@ def _clues(records: pl.DataFrame) -> Clues:
     return Clues({("inspected", *row[:-2]): row[-2:] for row in seats}, has_steps=True)
 
 
-FORMAT = LogFormat("NCCL Inspector", _scan, _build, _clues)
+FORMAT = LogFormat("NCCL Inspector", _scan, _build, _clues, markers=('coll_perf"', 'p2p_perf"'))

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from commtrace.parsers.io.limits import MAX_LINE_BYTES
+from commtrace.parsers.io.pastes import margin_of, plain_hosts
 from commtrace.parsers.io.sources import Source
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.files import text_encoding
@@ -18,8 +19,6 @@ from commtrace.runtime.files import text_encoding
 CHUNK_BYTES = 2**23
 # A killed job's output ends with the last buffer that it flushed. A shorter text is a paste, which ends anywhere.
 _OUTPUT_BUFFER_BYTES = 4096
-_QUOTED_SHARE = 0.8
-_LEAST_INDENT = 4
 _MOST_PLAIN_HOSTS = 64
 
 # Colours, cursor moves and window titles; the zeros that a crash leaves; the byte-order mark of a joined file.
@@ -33,7 +32,7 @@ _CONTAINER_RECORD = r"^\S+ (?<stream>std(?:out|err)) (?<tag>[FP]) "
 _DOCKER_RECORD = re.compile(rb'\{"log": ?"(?:[^"\\]|\\.)*", ?"stream": ?"std(?:out|err)"')
 _LABELS = (
     r" *\d+: ",  # " 7: " (srun --label)
-    r" *(?:localhost|[[:word:].-]*[0-9][[:word:].-]*): ",  # "10.0.0.2: " (pdsh)
+    r"(?:localhost|[[:word:].-]*[0-9][[:word:].-]*): ",  # "10.0.0.2: " (pdsh)
     r" *\[[a-z_]+\d+\]:",  # "[default0]:" (torchrun --tee), "[rank3]:" (PyTorch)
     r" *\[[^\]\s]+\]<std(?:out|err)>:",  # "[1,0]<stdout>:" (Open MPI)
     r"\[\d+\] ",  # "[0] " (MPICH, Intel MPI)
@@ -112,10 +111,11 @@ def _without_cut_number(last_line: bytes, earlier: bytes, source: Source) -> byt
 class LineCleaner:
     """Cleans the chunks of one file, in order."""
 
-    def __init__(self, source: Source, file: int) -> None:
-        self._source, self._file = source, file
-        self._margin = _paste_margin(source.head.decode(text_encoding(source.head), errors="replace"))
-        self._plain_hosts: set[str] = set()
+    def __init__(self, source: Source, file: int, wrap_width: int | None = None) -> None:
+        self._source, self._file, self._wrap_width = source, file, wrap_width
+        head = source.head_text
+        self._margin = margin_of(head)
+        self._plain_hosts = plain_hosts(re.sub(f"(?m){self._margin}", "", head) if self._margin else head)
 
     def clean(self, chunk: bytes, numbers: pl.Series) -> pl.DataFrame:
         """The block for `chunk`, whose lines have these `numbers`. A step that has nothing to do is skipped."""
@@ -125,6 +125,10 @@ class LineCleaner:
             lines = lines.with_columns(text.str.replace_all(_UNSEEN, ""))
         if self._margin:
             lines = lines.with_columns(text.str.replace(self._margin, ""))
+        if self._wrap_width:
+            is_full = text.str.strip_chars_end("\r").str.len_chars() == self._wrap_width
+            begins = pl.when(~is_full.shift(fill_value=False)).then("line").forward_fill()
+            lines = lines.group_by(begins, maintain_order=True).agg(text.str.strip_chars_end("\r").str.join())
         if " across cluster]" in content:
             lines = lines.with_columns(text.str.replace(_RAY_REPEATS, ""))
             self._source.warn(
@@ -163,17 +167,3 @@ def _without_container_marks(lines: pl.DataFrame) -> pl.DataFrame:
         .group_by(pl.when(begins).then("line").forward_fill().over(marks["stream"]), maintain_order=True)
         .agg(text.str.join())
     )
-
-
-def _paste_margin(head: str) -> str | None:
-    """The pattern of what an email or a chat put before each line. Megatron starts some lines with `>` itself."""
-    lines = [line for line in head.splitlines() if line.strip() and not line.lstrip().startswith("```")]
-    quoted = [line for line in lines if line.lstrip(" ").startswith(">")]
-    if len(quoted) >= _QUOTED_SHARE * len(lines) > 0:
-        return f"^{_shortest_start(quoted, '[ >]*>')} ?"
-    indent = _shortest_start(lines, "[ \t]*")
-    return f"^{indent}" if len(indent.expandtabs()) >= _LEAST_INDENT else None
-
-
-def _shortest_start(lines: list[str], pattern: str) -> str:
-    return min((match[0] for line in lines if (match := re.match(pattern, line))), key=len, default="")[:80]

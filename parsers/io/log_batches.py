@@ -23,10 +23,11 @@ class Batch(NamedTuple):
     last_line: int
 
 
-def batches(source: Source, file: int, formats: Sequence[LogFormat]) -> Iterator[Batch]:
+def batches(source: Source, file: int, formats: Sequence[LogFormat], wrap_width: int | None) -> Iterator[Batch]:
     """Each scan has a fixed cost, so the few lines that a sieve leaves are gathered over many chunks."""
-    cleaner = LineCleaner(source, file)
+    cleaner = LineCleaner(source, file, wrap_width)
     sieves = [format for format in formats if format.sift] if source.expected_bytes >= SIFT_FROM_BYTES else []
+    sieves = [] if wrap_width else sieves
     records: dict[str, list[pl.DataFrame]] = {}
     rest: list[bytes] = []
     numbers: list[pl.Series] = []

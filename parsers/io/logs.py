@@ -2,13 +2,17 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 
 import polars as pl
 
 from commtrace.parsers.contract import LogFormat, ReadOptions
 from commtrace.parsers.formats import log_formats
+from commtrace.parsers.io.lines import LineCleaner
 from commtrace.parsers.io.log_batches import batches
+from commtrace.parsers.io.pastes import breaks_words, margin_of, wrap_width
+from commtrace.parsers.io.shapes import any_of
 from commtrace.parsers.io.sources import Source
 from commtrace.parsers.jobs.clues import Clues, Standing
 from commtrace.runtime.errors import InputError
@@ -39,14 +43,33 @@ def scan_log(source: Source, file: int) -> ScannedLog:
 def _scan(source: Source, file: int) -> tuple[dict[str, pl.DataFrame], int]:
     found = {format.name: _Records(format) for format in log_formats()}
     lines = 0
-    for batch in batches(source, file, log_formats()):
-        lines = batch.last_line
+    for batch in batches(source, file, log_formats(), _wrapped_at(source)):
+        lines, scanned = batch.last_line, {} if batch.lines is None else scan_block(batch.lines)
         for name, records in found.items():
-            records.add(batch.sifted.get(name, []))
-            if batch.lines is not None:
-                records.add([records.format.scan(batch.lines)])
+            records.add([*batch.sifted.get(name, []), scanned.get(name, pl.DataFrame())])
             records.bound()
     return {name: records.table() for name, records in found.items() if records.parts}, lines
+
+
+def scan_block(block: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """Each format's records. One search finds the markers of all, so a format that is absent costs next to nothing."""
+    formats, texts = log_formats(), block["text"]
+    markers = [marker for format in formats for marker in format.markers]
+    marked = texts.filter(texts.str.contains(any_of(markers)))
+    present = (one for one in formats if not one.markers or marked.str.contains_any(list(one.markers)).any())
+    return {format.name: format.scan(block) for format in present}
+
+
+def _wrapped_at(source: Source) -> int | None:
+    """Where a terminal broke the lines: at the width of the longest, if the formats read more once they are joined."""
+    head = source.head_text
+    lines = re.sub(f"(?m){margin_of(head) or '^'}", "", head).splitlines()
+    if not (width := wrap_width(lines)):
+        return None
+    text, numbers = head.encode() + b"\n", pl.int_range(head.count("\n") + 1, dtype=pl.UInt32, eager=True)
+    blocks = (LineCleaner(source, 0, at).clean(text, numbers) for at in (None, width))
+    apart, joined = (sum(map(len, scan_block(block).values())) for block in blocks)
+    return width if joined > apart or (joined == apart and breaks_words(lines, width)) else None
 
 
 @dataclasses.dataclass
@@ -110,10 +133,12 @@ def build_logs(
     logs: Sequence[tuple[Source, ScannedLog]], sources: Sequence[Source], options: ReadOptions
 ) -> list[Trace]:
     """A Trace per format, from its records in one job's `logs`, and a last one that accounts for the lines."""
-    traces = {}
-    for format in sorted(log_formats(), key=lambda format: not format.states_layout):
+    traces: dict[str, Trace] = {}
+    for format in sorted(log_formats(), key=lambda format: (not format.states_layout, format.is_last_resort)):
         parts = [log.records[format.name] for _, log in logs if format.name in log.records]
         if parts and (trace := format.build(pl.concat(parts), sources, options)):
+            if format.is_last_resort and any(other.steps["duration_ns"].count() for other in traces.values()):
+                trace = Trace.of(trace.facts)
             traces[format.name] = trace
             options = dataclasses.replace(options, stated=trace.facts) if format.states_layout else options
     inputs = []
@@ -121,7 +146,9 @@ def build_logs(
         if formats := tuple(name for name in log.records if name in traces):
             used = _lines_used([log.records[name] for name in formats])
             inputs.append(Input(source.name, formats, used, log.lines - used))
-    views = [traces[format.name] for format in log_formats() if format.name in traces]
+    views = [
+        traces[one.name] for one in sorted(log_formats(), key=lambda one: one.is_last_resort) if one.name in traces
+    ]
     return [*views, Trace.of(inputs=inputs, warnings=[text for _, log in logs for text in log.warnings])]
 
 

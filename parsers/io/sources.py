@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 import shutil
 import stat
 import sys
@@ -31,6 +32,15 @@ _PACKINGS = {
     b"PK\3\4": "a zip archive, or a PyTorch checkpoint; if it holds logs, unpack it and give the folder",
     b"\x1f\x8b": "compressed twice; decompress it once",
 }
+# What is known and not read, with the way to something that is.
+_UNREAD = {
+    rb"^NVIDIA Tegra Profiler": "an Nsight Systems report; give what `nsys export --type sqlite` makes of it",
+    rb"^SQLite format 3": "a database, but not Nsight Systems' export; make that with `nsys export --type sqlite`",
+    rb'(?s)^\s*\{.*"schema": ?"[0-9.]+(?:-chakra[0-9.]*)?".*"nodes"': (
+        "a PyTorch execution trace, which has no times; give the profiler's trace, or link the two with "
+        "chakra_trace_link and convert the result with chakra_converter"
+    ),
+}
 _TAR_MAGIC = slice(257, 262)
 
 
@@ -47,6 +57,11 @@ class Source:
     def head(self) -> bytes:
         """The first bytes after decompression, for telling formats apart."""
         return b"" if self.is_saved_trace else next(self.blocks(HEAD_BYTES), b"")
+
+    @property
+    def head_text(self) -> str:
+        text = self.head.decode(text_encoding(self.head), errors="replace")
+        return text if "\n" in text else text.replace("\r", "\n")
 
     @cached_property
     def expected_bytes(self) -> int:
@@ -103,10 +118,12 @@ def why_unusable(source: Source) -> str | None:
     """For a source in which no format found anything: the error's text, unless it is simply text of another kind."""
     if not source.head and source.warnings:
         return f"{source.name}: damaged or unreadable from its first byte; copy it again"
-    if not source.head.decode(text_encoding(source.head), errors="replace").strip():
+    if not source.head_text.strip():
         return f"{source.name}: the file is empty; check that the job wrote its output there"
     if packing := _packing(source.head):
         return f"{source.name}: {packing}"
+    if advice := next((advice for sign, advice in _UNREAD.items() if re.search(sign, source.head[:4096])), None):
+        return f"{source.name}: {advice}"
     if not source.is_text:
         return f"{source.name}: a binary file of no known format; give the job's text log or a profiler trace"
     return None

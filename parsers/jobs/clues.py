@@ -87,3 +87,12 @@ def fact_claims(facts: Facts, origin: Origin = Origin.MEASURED) -> dict[Hashable
 def whole_job(format: str, facts: Facts, standing: Standing = Standing.RECORDING) -> Clues:
     """For a format in which one file is all that there is of a job."""
     return Clues(fact_claims(facts), seats={format: None}, begins=True, has_steps=True, standing=standing)
+
+
+def marked_job(format: str, facts: Facts, marks: pl.DataFrame, begins: bool) -> Clues:
+    """For a log that dates the `end_s` of each `step`, perhaps on every node."""
+    dated = marks.drop_nulls("end_s")
+    moments_s: dict[Hashable, float] = {(format, step): end_s for step, end_s in dated["step", "end_s"].rows()}
+    return Clues(
+        fact_claims(facts), moments_s, span=span_of(dated["end_s"], 1), begins=begins, has_steps=len(marks) > 0
+    )

@@ -2,15 +2,26 @@
 
 import math
 
-from commtrace.analysis.findings import exposed, hang, links, pace, parallelism, settings, straggler, tiny, transport
+from commtrace.analysis.findings import (
+    exposed,
+    flagged,
+    hang,
+    links,
+    pace,
+    parallelism,
+    settings,
+    straggler,
+    tiny,
+    transport,
+)
 from commtrace.analysis.findings.evidence import Evidence
 from commtrace.analysis.results import Finding
 
 __all__ = ["Evidence", "findings_of"]
 
-_FAMILIES = (hang, transport, straggler, links, parallelism, tiny, pace, settings, exposed)
+_FAMILIES = (hang, flagged, transport, straggler, links, parallelism, tiny, pace, settings, exposed)
 # Faults that outweigh any loss that can be priced.
-_FIRST = ("hang", "socket_fallback")
+_FIRST = ("hang", "wrong_results", "separate_jobs", "socket_fallback", "unsupported_precision")
 
 
 def findings_of(evidence: Evidence) -> list[Finding]:

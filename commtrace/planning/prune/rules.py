@@ -15,7 +15,6 @@ POINTLESS, SLOWER, REFUSED = "pointless interleaving", "slower by history", "not
 
 _SIZES = ("gpus", "tp", "cp", "pp")
 _BATCH = (*_SIZES, "global_batch", "micro_batch")
-_WITHOUT_BF16 = ("volta",)
 _NEGLIGIBLE_BUBBLE = 0.03  # Well inside the error of a new layout.
 
 
@@ -121,7 +120,7 @@ def _has_precision(values: Candidate, recorded: Recorded) -> str | None:
     for name in fleet_of(values["gpu"]).types:
         gpu = recorded.catalog.gpus[name]
         units = precisions()[precision or "bf16"].units
-        lacks = gpu.best_of(units) != units[0] or (precision == "bf16" and gpu.generation in _WITHOUT_BF16)
+        lacks = gpu.best_of(units) != units[0]
         if lacks and (gpu != recorded.gpu or precision != recorded.values.get("precision")):
             return f"{name} has no {precision}"
     return None

@@ -25,7 +25,7 @@ class Node(NamedTuple):
 def node_of(message: Any) -> Node:
     values = attributes(message)
     needs = [other for other in dict.fromkeys([*message.data_deps, *message.ctrl_deps]) if other != message.id]
-    return Node(needs, bool(values.get(b"is_cpu_op")), _event(message, values))
+    return Node(needs, bool(values.get(b"is_cpu_op") or values.get(b"commtrace_on_host")), _event(message, values))
 
 
 def whole(values: Mapping[bytes, Any], name: bytes, below: int = _LARGEST) -> int | None:

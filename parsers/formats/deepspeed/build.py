@@ -43,7 +43,7 @@ def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions
     warnings = [] if options.assumed.steps else reasons
     facts = facts.learn(Origin.DERIVED, steps=step_count)
     calls = _all_calls(log, steps, options.assumed.steps or step_count or int(steps.ends["steps"].sum()) or None, known)
-    step_table = steps.table(log.startup)
+    step_table = steps.table(log.startup, log.others)
     trace = Trace.of(facts, steps=step_table, timers=timers_of(log.others, steps), warnings=warnings)
     if not calls.is_empty():
         trace = _with_events(trace, calls, log, options)
@@ -89,7 +89,7 @@ def _steps_summarised(log: Log, steps: Steps) -> tuple[int | None, list[str]]:
     if counted := log.steps_beyond_excerpt(shown):
         return counted + later, [
             f"The log shows {shown:,} steps before its summary, whose counts are those of about {counted:,}, so it "
-            "was taken for the end of a longer one; if the number is wrong, add --assume steps=N."
+            "was taken for a part of a longer one; if the number is wrong, add --assume steps=N."
         ]
     return (shown if log.calls.is_empty() and shown not in (0, marked) else None), []
 

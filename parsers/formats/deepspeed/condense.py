@@ -15,7 +15,7 @@ KEPT_CALLS, KEPT_STEPS, MOST_KEPT_CALLS = 100_000, 12, 500_000
 KEPT_STEP_LINES, THINNING = 20_000, 100
 # Times that agree to this many digits are alike. Their mean is kept, so totals stay exact.
 _TIME_DIGITS = 3
-_ROUTINE = is_record(*STEP_ENDS, Record.OTHER_TIMERS)
+_ROUTINE = is_record(*STEP_ENDS, Record.OTHER_TIMERS, Record.OVERFLOW)
 
 
 def condense(records: pl.DataFrame) -> pl.DataFrame:
@@ -58,7 +58,7 @@ def _thinned(others: pl.DataFrame) -> pl.DataFrame:
         .drop_nulls("bundle")
         .group_by("record", "bundle")
         .agg(
-            pl.col("file", "line", "stamp_ms", "step").last(),
+            pl.col("file", "line", "stamp_ms", "step", "skipped").last(),
             pl.col("printed_bytes").max(),
             repeats.sum(),
             printed_ms=(time * repeats).sum() / (time.is_not_null() * repeats).sum(),

@@ -20,7 +20,7 @@ _UNTIMED_FACTOR = 1.5
 _MOST_PER_MICRO_BATCH = 16
 _MOST_SETTING_LINES = 20_000
 # Other programs print lines like these too.
-_AMBIGUOUS = (Record.EPOCH, Record.MICRO_STEP, Record.TABLE_LABEL, Record.TABLE_ROW, Record.SETTING)
+_AMBIGUOUS = (Record.EPOCH, Record.MICRO_STEP, Record.TABLE_LABEL, Record.TABLE_ROW, Record.SETTING, Record.OVERFLOW)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,15 +67,31 @@ class Log:
         return None if self.is_pipelined else _exceeds_timers(rows, self.others)
 
     def steps_beyond_excerpt(self, shown: int) -> int | None:
-        """The steps that the summary covers, where the log's start is missing and they are more than those `shown`."""
+        """The steps that the summary covers, where lines are missing and they are more than those `shown`."""
+        if self.summary is None:
+            return None
         has_start = self.startup.seen or not self.others.filter(is_record(Record.LAUNCH, Record.OPENING)).is_empty()
-        if self.summary is None or has_start or not (counted := steps_counted(self.summary, shown)):
+        least = self._least_steps(self.summary)
+        if (has_start and least <= shown) or not (counted := steps_counted(self.summary, shown, least)):
             return None
         if not self.calls.is_empty():
             return None if calls_only_in(self.summary, self.calls).is_empty() else counted
         # Even the rarest call may come several times a step, but then a whole number of times.
         most_per_step = _MOST_PER_MICRO_BATCH * (self.micro_batches or 1) if counted % shown == 0 else 2
         return counted if counted > most_per_step * shown else None
+
+    def _least_steps(self, summary: Summary) -> float:
+        """Those that the summary's calls need for their time, as no step holds much more than its own."""
+        step_ms = self.others.filter(is_record(Record.STEP_TIMERS))["printed_ms"].median()
+        if (
+            not isinstance(step_ms, float)
+            or step_ms <= 0
+            or self.running_totals
+            or prints_totals(version_of(self.settings))
+        ):
+            return 0.0
+        training = summary.rows.filter(~pl.col("op").is_in([Op.BROADCAST, Op.BARRIER]))
+        return float(training["total_ms"].sum()) / (_UNTIMED_FACTOR * step_ms)
 
 
 def _exceeds_timers(rows: pl.DataFrame, others: pl.DataFrame) -> bool | None:

@@ -19,6 +19,8 @@ class Record(StrEnum):
     EPOCH = "epoch"
     MICRO_TIMERS = "micro_timers"
     MICRO_STEP = "micro_step"
+    BATCH_TIMERS = "batch_timers"
+    OVERFLOW = "overflow"
     OTHER_TIMERS = "other_timers"
     # Lines of the summary tables.
     SUMMARY = "summary"
@@ -38,10 +40,11 @@ STEP_ENDS = (
     Record.STEP,
     Record.THROUGHPUT,
     Record.EPOCH,
+    Record.BATCH_TIMERS,
     Record.MICRO_TIMERS,
     Record.MICRO_STEP,
 )
-TIMERS = (Record.STEP_TIMERS, Record.MICRO_TIMERS, Record.OTHER_TIMERS)
+TIMERS = (Record.STEP_TIMERS, Record.BATCH_TIMERS, Record.MICRO_TIMERS, Record.OTHER_TIMERS)
 TABLE_LINES = (Record.SUMMARY, Record.STRAGGLERS, Record.TABLE_LABEL, Record.TABLE_ROW)
 
 RECORDS: dict[str, pl.DataType] = {
@@ -58,6 +61,7 @@ RECORDS: dict[str, pl.DataType] = {
     "repeats": pl.UInt32(),  # The lines that the record stands for.
     "rolled_ms": pl.Float64(),  # The mean time of calls that were rolled up into this record, and null on any other.
     "step": pl.Int64(),
+    "skipped": pl.Int64(),  # Steps so far that overflowed.
     "text": pl.String(),  # Of a line that is read further once its neighbours are known.
 }
 
@@ -85,7 +89,7 @@ TABLE_ROW = (
     rf"(?:^\s*|\s\s){SIZE}\s+(?P<calls>[0-9]{{1,12}})\s+(?P<first>{DECIMAL})\s+(?P<second>{DECIMAL})"
     rf"\s+(?P<third>{DECIMAL})\s+(?P<fourth>{DECIMAL})"
 )
-_TIMER_LINE = r"(?:\[Rank 0\] |rank=0 )time \(ms\) \|"
+_TIMER_LINE = r"(?:\[Rank 0\] |rank=0 |^\s*)time \(ms\) \|"
 _OP_WORD = "reduce|gather|scatter|broadcast|barrier|all_to_all|send|recv"
 
 # The first pattern that matches decides.
@@ -93,7 +97,14 @@ _PATTERNS = {
     Record.CALL: "comm op: ",
     # [Rank 0] time (ms) | fwd_microstep: 25.00 | bwd_microstep: 60.00 | ...; "rank=0" and "forward" before 0.10.1
     Record.MICRO_TIMERS: rf"{_TIMER_LINE}.* (?:fwd|forward)_microstep: ",
-    Record.STEP_TIMERS: rf"{_TIMER_LINE}.* (?:fwd|forward): [0-9.]+ \| (?:bwd|backward): ",
+    # rank=0 time (ms) | train_batch: 4030.00 | batch_input: 4.00 | forward: 151.00 | ... (GPT-NeoX's pipeline engine)
+    Record.BATCH_TIMERS: rf"{_TIMER_LINE} train_batch: {DECIMAL} \|",
+    # Megatron 1 has `forward` and `backward` too, but no `backward_inner`.
+    Record.STEP_TIMERS: (
+        rf"{_TIMER_LINE}.* (?:fwd|forward): [0-9.]+ \| (?:bwd|backward): [0-9.]+(?: \| (?:bwd|backward_|step)|\s*$)"
+    ),
+    # [deepspeed] OVERFLOW! Rank 0 Skipping step. (ZeRO)     Overflow detected. Skipping step. (fp16 without it)
+    Record.OVERFLOW: r"OVERFLOW! Rank 0 Skipping step|Overflow detected\. Skipping step|scale overflow! Skipping step",
     Record.OTHER_TIMERS: rf"{_TIMER_LINE} (?:optimizer|pipe)_",
     # step=0, skipped=0, lr=[0.0001], mom=[(0.9, 0.999)] closes the optimizer's set-up; the others close start-up.
     Record.READY: (
@@ -232,7 +243,9 @@ _READERS: dict[Record, Callable[[pl.DataFrame], pl.DataFrame]] = {
     Record.CALL: _calls,
     Record.MICRO_TIMERS: _timers,
     Record.STEP_TIMERS: _timers,
-    Record.STEP: _numbered,
+    Record.BATCH_TIMERS: lambda lines: lines.with_columns(printed_ms=_number(rf"train_batch: ({DECIMAL})")),
+    Record.OVERFLOW: lambda lines: lines.drop("text"),
+    Record.STEP: lambda lines: _numbered(lines, skipped=_number("skipped=([0-9]{1,15}),")),
     Record.THROUGHPUT: _throughput,
     Record.PIPELINE_STEP: lambda lines: _numbered(lines, printed_ms=1000 * _number(r"iter time \(s\): ([0-9.]+) ")),
     Record.EPOCH: lambda lines: lines.with_columns(printed_ms=_number(rf"micro_step time ({DECIMAL})")),

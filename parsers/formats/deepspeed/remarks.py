@@ -28,7 +28,15 @@ def warnings(log: Log, steps: Steps, trace: Trace, known: Facts) -> Iterator[str
         yield from _about_groups(trace, known)
     if not (thinned := log.others.filter(pl.col("repeats") > 1)).is_empty():
         yield f"The log has many steps, so from about line {thinned['line'][0]:,} they are averaged in hundreds."
-    if steps.marker == Record.CALL:
+    if (
+        steps.marker is None
+        and (micro_ms := log.others.filter(record=Record.MICRO_TIMERS)["printed_ms"].drop_nulls()).len()
+    ):
+        yield (
+            f"The timers are of {len(micro_ms):,} micro-batches, which take {format_seconds(sum(micro_ms) / 1e3)}, "
+            "with no optimizer step among them, so the step is unknown; give the lines up to one that has `step:`."
+        )
+    elif steps.marker == Record.CALL:
         yield "The log marks too few steps, so their ends were read from the optimizer's own all-reduces."
     elif steps.marker == Record.STEP_TIMERS and not steps.on_the_clock:
         yield "A step is the sum of the fwd, bwd and step timers here, which leaves out loading the data."
@@ -50,10 +58,10 @@ def _about_times(log: Log) -> Iterator[str]:
             f"If this is DeepSpeed {VERSIONS_WITH_TOTALS}, the summary adds up running totals and all its times are "
             "too long; the log does not give its version."
         )
-    negative = log.calls.filter(pl.col("time_ms") < 0).height
-    negative += log.summary.rows.filter(pl.col("total_ms") < 0).height if log.summary else 0
-    if negative:
+    if negative := log.calls.filter(pl.col("time_ms") < 0).height:
         yield f"The log has negative times ({negative:,} of them), which were left out."
+    if log.summary and log.summary.negative_totals:
+        yield "The summary has negative totals; for those rows, the count times the printed average was taken."
     if rolled := log.calls.drop_nulls("rolled_ms")["repeats"].sum():
         yield (
             f"The log is long: its first {log.calls['rolled_ms'].null_count():,} calls are kept one by one, and the "

@@ -10,6 +10,10 @@ from commtrace.trace.operations import Op
 
 NS_PER_MS = 10**6
 SCALAR_BYTES = 8
+# A step that overflows runs no optimizer. A row with this share of such steps is not one of training.
+_SKIPPED_SHARE = 0.1
+# Between optimizer steps, `step_microstep` times only a few lines of Python.
+_IDLE_STEP_MS = 0.5
 _PER_MICRO_BATCH = (Record.MICRO_TIMERS, Record.MICRO_STEP)
 _UNSTAMPED = (Record.PIPELINE_STEP, Record.STEP_TIMERS, Record.MICRO_TIMERS)
 _ENDS = pl.Schema({"at": pl.UInt32, "step": pl.Int64, "steps": pl.Int64, "stamp_ms": pl.Int64, "own_ms": pl.Float64})
@@ -25,8 +29,8 @@ class Steps(NamedTuple):
         stamps = self.ends["stamp_ms"].drop_nulls()
         return (stamps.diff() > 0).sum() > 0.75 * (stamps.len() - 1) > 0
 
-    def table(self, startup: Startup) -> pl.DataFrame:
-        """As `schema.STEPS`. The first row is the warm-up."""
+    def table(self, startup: Startup, others: pl.DataFrame) -> pl.DataFrame:
+        """As `schema.STEPS`. The first row is the warm-up, and steps that overflowed count as such too."""
         stamp, own = pl.col("stamp_ms"), pl.col("own_ms")
         first = pl.int_range(pl.len()) == 0
         start_ms = stamp.shift().fill_null(pl.when(first).then(pl.lit(startup.end_ms, pl.Int64)))
@@ -38,8 +42,19 @@ class Steps(NamedTuple):
             "steps",
             start_ns=pl.when(self.on_the_clock).then(stamp * NS_PER_MS - to_ns(time_ms * pl.col("steps"))),
             duration_ns=to_ns(time_ms),
-            warmup=first,
+            warmup=first | (self._overflows(others) >= _SKIPPED_SHARE * pl.col("steps")),
         )
+
+    def _overflows(self, others: pl.DataFrame) -> pl.Expr:
+        """Of each row, by the lines that say so, or else by the running count on the lines of `step=`."""
+        said = others.filter(is_record(Record.OVERFLOW)).select("at", count=pl.lit(1, pl.Int64))
+        if said.is_empty():
+            rise = pl.col("skipped").diff().fill_null(pl.when(pl.col("step") == pl.col("skipped")).then("skipped"))
+            said = others.filter(is_record(Record.STEP)).select("at", count=rise.fill_null(0))
+        so_far = pl.concat([pl.Series([0]), said["count"].cum_sum()]).gather(
+            said["at"].search_sorted(self.ends["at"], "right")
+        )
+        return pl.lit(so_far.diff().fill_null(0))
 
 
 def to_ns(time_ms: pl.Expr) -> pl.Expr:
@@ -64,12 +79,26 @@ def steps_of(others: pl.DataFrame, calls: pl.DataFrame, micro_batches: int | Non
     markers = {marker: rows for marker in STEP_ENDS if not (rows := others.filter(is_record(marker))).is_empty()}
     if Record.PIPELINE_STEP in markers:  # The pipeline engine prints its timers only with that line.
         markers.pop(Record.STEP_TIMERS, None)
+    if Record.MICRO_TIMERS in markers:
+        stepped = optimizer_steps(markers[Record.MICRO_TIMERS])
+        if stepped.any():
+            micro_batches = micro_batches or max(
+                stepped.arg_true().diff().drop_nulls().mode(), default=stepped.arg_true()[0] + 1
+            )
+        elif not micro_batches:
+            del markers[Record.MICRO_TIMERS]
     markers = {marker: rows for marker, rows in markers.items() if marker not in _PER_MICRO_BATCH} or markers
     candidates = [Steps(_ends(rows, marker, micro_batches, batch), marker) for marker, rows in markers.items()]
     if not any(steps.on_the_clock for steps in candidates):
         candidates.append(Steps(_ends_in_traffic(calls), Record.CALL))
     found = [steps for steps in candidates if not steps.ends.is_empty()]
     return max(found, key=_merit, default=Steps(pl.DataFrame(schema=_ENDS), None))
+
+
+def optimizer_steps(micro_timers: pl.DataFrame) -> pl.Series:
+    """Which of these lines end a step. One that does not say is taken to."""
+    step_ms = micro_timers["text"].str.extract(r"\| step_microstep: ([0-9]+\.[0-9]+)").cast(pl.Float64)
+    return (step_ms > _IDLE_STEP_MS).fill_null(value=True)
 
 
 def _merit(steps: Steps) -> tuple[bool, bool, int]:

@@ -5,7 +5,7 @@ import dataclasses
 import polars as pl
 
 from commtrace.parsers.formats.deepspeed.records import TABLE_LINES, TABLE_ROW, Record, is_record, size_bytes_of
-from commtrace.trace.operations import Op
+from commtrace.trace.operations import BOOKKEEPING_BYTES, Op
 
 _KEY = ["label", "printed_bytes"]
 
@@ -16,6 +16,7 @@ class Summary:
     waiting_ms: float | None  # What the last straggler table puts down to waiting for other ranks, start-up aside.
     transfer_ms: float | None
     own_spans: pl.DataFrame  # From `start` to `end`, a straggler table made calls of its own.
+    negative_totals: bool  # One call with a faulty time makes them so. The average is trimmed, and holds.
 
 
 def summary_of(records: pl.DataFrame) -> Summary | None:
@@ -33,7 +34,13 @@ def summary_of(records: pl.DataFrame) -> Summary | None:
     )
     waiting_ms, transfer_ms = (None, None) if latest.is_empty() else latest.select("second", "first").sum().row(0)
     spans = stragglers.group_by(start="table").agg(end=pl.col("at").max()).sort("start")
-    return Summary(_whole_run(main), waiting_ms, transfer_ms, spans)
+    is_negative = pl.col("first") < 0
+    mended = main.with_columns(
+        first=pl.when(is_negative, ~pl.col("of_stragglers"))
+        .then(pl.col("second") * pl.col("repeats"))
+        .otherwise("first")
+    )
+    return Summary(_whole_run(mended), waiting_ms, transfer_ms, spans, main.select(is_negative.any()).item())
 
 
 def _rows(lines: pl.DataFrame) -> pl.DataFrame:
@@ -87,15 +94,17 @@ def _whole_run(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def steps_counted(summary: Summary, shown: int) -> int | None:
+def steps_counted(summary: Summary, shown: int, least: float) -> int | None:
     """How many steps the table covers by its own counts, if more than the `shown` ones of an excerpt.
 
     Every step reduces, and below ZeRO-3 gathers, so the rarest such call that is no one-off comes about once a step.
+    Evaluation has rarer calls of a few bytes, which the `least` number of steps that the calls' time needs rules out.
     """
     op, rows = pl.col("op"), summary.rows
     gathers = [] if (rows["op"] == Op.REDUCE_SCATTER).any() else [Op.ALL_GATHER]
     recurring = op.is_in([Op.ALL_REDUCE, Op.REDUCE, Op.REDUCE_SCATTER, *gathers]) & (2 * pl.col("repeats") > shown)
-    fewest = rows.filter(recurring, pl.col("repeats") > 1)["repeats"].min()
+    is_possible = (pl.col("printed_bytes") > BOOKKEEPING_BYTES) | (pl.col("repeats") >= least)
+    fewest = rows.filter(recurring, is_possible, pl.col("repeats") > 1)["repeats"].min()
     return fewest if isinstance(fewest, int) and fewest > shown > 0 else None
 
 

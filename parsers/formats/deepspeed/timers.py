@@ -12,6 +12,8 @@ _KINDS = {
     "bwd": TimerKind.PARENT,
     "bwd_inner": TimerKind.COMPUTE,
     "bwd_allreduce": TimerKind.COMM,
+    **dict.fromkeys(("train_batch", "comms"), TimerKind.PARENT),
+    **dict.fromkeys(("reduce_grads", "reduce_tied_grads"), TimerKind.COMM),
     "optimizer_allgather": TimerKind.COMM,
     **{f"pipe_{name}": TimerKind.COMM_AND_WAIT for name in ("send_output", "send_grad", "recv_input", "recv_grad")},
 }
@@ -41,6 +43,8 @@ def timers_of(others: pl.DataFrame, steps: Steps) -> pl.DataFrame | None:
     )
     kind = name.replace_strict({name: kind.value for name, kind in _KINDS.items()}, default=TimerKind.OTHER.value)
     has_parts = name.str.starts_with("optimizer_").any()
+    if not (sums["name"] == "bwd_inner").any():  # The pipeline engine reduces apart from the backward pass.
+        kind = pl.when(name == "bwd").then(pl.lit(TimerKind.COMPUTE.value)).otherwise(kind)
     return (
         sums.group_by("step", "name", maintain_order=True)
         .agg(min_s=pl.col("time_s").max(), max_s=pl.col("time_s").max())

@@ -17,7 +17,7 @@ from commtrace.parsers.io.sources import Source
 from commtrace.parsers.jobs.clues import Clues, span_of
 from commtrace.parsers.ranks.matching import rank_in_name
 from commtrace.runtime.errors import InputError
-from commtrace.runtime.files import decode_text, text_encoding
+from commtrace.runtime.files import decode_text
 from commtrace.trace.facts import Backend, Facts, Origin
 from commtrace.trace.model import Input, Trace
 from commtrace.trace.schema import EVENTS, GROUPS
@@ -43,7 +43,7 @@ def detect(source: Source) -> bool:
     head = source.head
     if _PICKLE.match(head):
         return any(key in head for key in (b"pg_config", b"pg_status", b"profiling_name", b"seq_id"))
-    text = head.decode(text_encoding(head), errors="replace")
+    text = source.head_text
     return bool(re.match(r'\s*\{\s*"', text)) and ('"pg_status"' in text or '"profiling_name"' in text)
 
 

@@ -4,7 +4,8 @@ import polars as pl
 
 from commtrace.parsers.formats.kineto.notes import NOTES, Place
 from commtrace.parsers.formats.kineto.records import Records
-from commtrace.trace.operations import POINT_TO_POINT, Op, op_from_name
+from commtrace.parsers.kernel_names import op_of_kernel
+from commtrace.trace.operations import POINT_TO_POINT, Op
 from commtrace.trace.schema import Kind
 
 DESCRIBED = [name for name in NOTES if name not in ("place", "kernel_stream")]
@@ -93,15 +94,7 @@ def _batches(launched: pl.DataFrame, notes: pl.DataFrame, told: pl.Series) -> pl
 
 
 def _from_names(kernels: pl.DataFrame) -> pl.DataFrame:
-    """The last resort. NCCL runs all-to-all and, in some versions, everything else under the name SendRecv."""
-
-    def op(name: str) -> str:
-        head = name.replace("(anonymous namespace)", "").partition("(")[0].partition("<")[0]
-        if "ep::" in head and "notify" not in head:
-            return Op.ALL_TO_ALL.value
-        guess = Op.ALL_REDUCE if "cross_device_reduce" in head else op_from_name(head)
-        return (Op.OTHER if guess == Op.SEND_RECV else guess).value
-
+    """The last resort."""
     names = kernels["name"].cast(pl.String)
-    ops = {name: op(name) for name in names.unique()}
+    ops = {name: op_of_kernel(name).value for name in names.unique()}
     return kernels.select("event", op=names.replace_strict(ops, return_dtype=pl.String) if ops else names)

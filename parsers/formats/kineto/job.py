@@ -25,6 +25,13 @@ _OUTSIDE_SHARE = 0.1
 
 def combine_ranks(traces: Sequence[Trace], options: ReadOptions) -> Trace:
     files, remarks = numbered_files(traces)
+    trace = joined_ranks(files).replace(inputs=[file for trace in traces for file in trace.inputs])
+    trace = trace.warn(*(note for trace in traces for note in trace.notes), *remarks)
+    return trace.hint(*_hints(trace)).warn(*_warnings(trace))
+
+
+def joined_ranks(files: Sequence[Trace]) -> Trace:
+    """Each of `files` is of one rank, and they are in order."""
     facts = functools.reduce(merge_facts, (file.facts for file in files))
     events = pl.concat((file.events for file in files), rechunk=False)
     file_of_event = _owners([file.events.height for file in files])
@@ -43,17 +50,14 @@ def combine_ranks(traces: Sequence[Trace], options: ReadOptions) -> Trace:
         )
         steps = steps.with_columns(pl.col("start_ns") + offset_ns)
     groups = _with_roles(groups, events, facts.gpus)
-    trace = Trace.of(
+    return Trace.of(
         _with_layout(facts, groups, ranks),
         events=events,
         groups=groups,
         steps=steps,
         ranks=ranks,
         dependencies=pl.concat((file.dependencies for file in files), rechunk=True),
-        warnings=[*(note for trace in traces for note in trace.notes), *remarks],
-        inputs=[file for trace in traces for file in trace.inputs],
     )
-    return trace.hint(*_hints(trace)).warn(*_warnings(trace))
 
 
 def _owners(counts: list[int]) -> pl.Series:
@@ -140,7 +144,7 @@ def _warnings(trace: Trace) -> Iterator[str]:
             "so a collective's time may hide waiting for the others."
         )
     if trace.steps.height and (outside := comm["step"].null_count()) > _OUTSIDE_SHARE * comm.height:
-        yield f"{outside:,} of {comm.height:,} collectives lie outside the marked steps, which inflates calls per step."
+        yield f"{outside:,} of {comm.height:,} collectives lie outside the marked steps; calls per step leave them out."
     if not trace.groups.filter(pl.col("origin") == Origin.ASSUMED, pl.col("name") == Role.WORLD).is_empty():
         yield "The trace does not name the group of some collectives; they are taken to span the whole job."
 

@@ -11,9 +11,10 @@ from commtrace.parsers.formats.kineto import NAME, cpu, gpu, waits
 from commtrace.parsers.formats.kineto.document import Distributed, Document, Header
 from commtrace.parsers.formats.kineto.groups import with_groups
 from commtrace.parsers.formats.kineto.notes import Place
-from commtrace.parsers.formats.kineto.records import Records, comm_kernel_test, operators_of, records_of
+from commtrace.parsers.formats.kineto.records import Records, operators_of, records_of
 from commtrace.parsers.formats.kineto.steps import at_gpu_pace, in_steps, steps_of
 from commtrace.parsers.io.sources import Source
+from commtrace.parsers.kernel_names import comm_kernel_test
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Input, Trace
 from commtrace.trace.operations import Op
@@ -48,15 +49,23 @@ def read_ranks(sources: Sequence[Source], options: ReadOptions) -> list[Trace]:
     tables: dict[int, Trace] = {}
     for work in _works(records, headers, sources):
         tables |= _by_file(work, records.marks, headers)
-    devices, hip = _devices(records), _calling_hip(records)
+    devices, hip, graphs = _devices(records), _calling(records, "^hip"), _calling(records, "GraphLaunch")
     return [
         dataclasses.replace(
             tables[file],
-            facts=_facts(header, devices.get(file, _Devices()).busiest, rocm=header.rocm or file in hip),
+            facts=_facts(header, devices.get(file, _Devices()).busiest, rocm=header.rocm or file in hip).learn(
+                Origin.MEASURED, cuda_graphs=file in graphs or None
+            ),
             inputs=(Input(document.source.name, (NAME,), document.decoded, document.malformed),),
         ).warn(*_warnings(document, devices.get(file, _Devices()).used))
         for file, (document, header) in enumerate(zip(documents, headers, strict=True))
     ]
+
+
+def gpu_ranks(records: Records, headers: Sequence[Header]) -> list[Trace]:
+    """The tables of processes that all ran kernels, from any profiler's records."""
+    work = _gpu_work(records, {file: header.distributed for file, header in enumerate(headers)})
+    return list(_by_file(work, records.marks, headers).values())
 
 
 def _works(records: Records, headers: Sequence[Header], sources: Sequence[Source]) -> Iterator[_Work]:
@@ -157,8 +166,8 @@ def _devices(records: Records) -> dict[int, _Devices]:
     return {file: _Devices(busiest, used) for file, busiest, used in devices.iter_rows()}
 
 
-def _calling_hip(records: Records) -> set[int]:
-    return set(records.calls.select("file", "name").unique().filter(_NAME.str.starts_with("hip"))["file"])
+def _calling(records: Records, pattern: str) -> set[int]:
+    return set(records.calls.select("file", "name").unique().filter(_NAME.str.contains(pattern))["file"])
 
 
 def _facts(header: Header, used: int | None, rocm: bool) -> Facts:

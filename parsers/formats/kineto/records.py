@@ -14,16 +14,8 @@ import polars as pl
 
 from commtrace.parsers.formats.kineto.document import Document, Event, decode_each
 from commtrace.parsers.formats.kineto.notes import NOTES, Columns, notes_of
-from commtrace.runtime.errors import UsageError
 from commtrace.trace.schema import EVENTS, Kind, Schema
 
-COMM_KERNELS = (
-    r"^(?:void )?(?:\w+::)*(?:nccl|rccl|msccl)\w*Kernel",  # ncclDevKernel_Generic, void rcclGenericKernel<1>
-    r"(?:multimem|one_shot|two_shot)_(?:all_reduce|all_gather|reduce_scatter)",  # PyTorch's symmetric memory
-    r"cross_device_reduce|allreduce_fusion_kernel|quickreduce::allreduce",  # vLLM and FlashInfer
-    r"(?:dpsk::ep|deep_ep)::\w+::(?:\w*dispatch\b|combine|cached_notify)",  # DeepEP
-    r"userbuffers_\w+|kuserbuffers_(?:push|pull)",  # Transformer Engine's tensor-parallel overlap
-)
 # The second name of each is that of 2021.
 _KERNELS = ("kernel", "Kernel")
 _COPIES = ("gpu_memcpy", "Memcpy", "gpu_memset", "Memset")
@@ -31,7 +23,7 @@ _API_CALLS = ("cuda_runtime", "Runtime", "cuda_driver")
 _OPERATORS = ("cpu_op", "Operator")
 
 # cudaLaunchKernel, cuLaunchKernelEx, hipMemcpyWithStream, cudaStreamSynchronize, cudaStreamWaitEvent
-_USEFUL_CALL = re.compile(r"Launch|Mem(?:cpy|set)|Synchronize|WaitEvent")
+USEFUL_CALL = r"Launch|Mem(?:cpy|set)|Synchronize|WaitEvent"
 # ProfilerStep#12, Optimizer.step#AdamW.step
 _MARK = re.compile(r"ProfilerStep#\d{1,15}$|Optimizer\.step#")
 # record_param_comms, nccl:all_reduce, c10d::allreduce_, symm_mem::multimem_all_reduce_
@@ -77,14 +69,6 @@ class Records:
 
     def of_files(self, files: Sequence[int]) -> "Records":
         return Records(*(table.filter(pl.col("file").is_in(files)) for table in vars(self).values()))
-
-
-def comm_kernel_test(patterns: Sequence[str]) -> Callable[[str], bool]:
-    try:
-        compiled = [re.compile(pattern) for pattern in (*COMM_KERNELS, *patterns)]
-    except re.error as error:
-        raise UsageError(f"the kernel pattern {error.pattern!r} is not a regular expression ({error})") from error
-    return cache(lambda name: any(pattern.search(name) for pattern in compiled))
 
 
 class _Table:
@@ -161,7 +145,7 @@ def records_of(documents: Sequence[Document], is_comm: Callable[[str], bool]) ->
     syncs = _Table(lambda events: _ids(events, _Sync), _id_schema(_Sync))
     marks = _Table()
     notes = _Table(lambda events: notes_of(events, on_device=events[0].cat in _KERNELS), NOTES)
-    useful_call, mark, note = cache(_USEFUL_CALL.search), cache(_MARK.match), cache(_NOTE.match)
+    useful_call, mark, note = cache(re.compile(USEFUL_CALL).search), cache(_MARK.match), cache(_NOTE.match)
     mark_or_note = cache(lambda name: mark(name) or note(name))
     for file, category, events in _by_category(documents):
         if category in _KERNELS:
@@ -182,10 +166,10 @@ def records_of(documents: Sequence[Document], is_comm: Callable[[str], bool]) ->
     for table in tables:
         for file, count in table.rejected().items():
             documents[file].reject(count)
-    return dataclasses.replace(records, device=_with_kinds(records.device, is_comm))
+    return dataclasses.replace(records, device=with_kinds(records.device, is_comm))
 
 
-def _with_kinds(device: pl.DataFrame, is_comm: Callable[[str], bool]) -> pl.DataFrame:
+def with_kinds(device: pl.DataFrame, is_comm: Callable[[str], bool]) -> pl.DataFrame:
     comm = pl.col("name").is_in(list(filter(is_comm, device["name"].unique())))
     kinds = {kind: pl.lit(kind.value, EVENTS["kind"]) for kind in Kind}
     kind = pl.when("copy").then(kinds[Kind.COPY]).when(comm).then(kinds[Kind.COMM]).otherwise(kinds[Kind.COMPUTE])

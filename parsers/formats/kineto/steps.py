@@ -43,17 +43,22 @@ def in_steps(events: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
 
 
 def at_gpu_pace(steps: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
-    """A host that runs ahead ends a step sooner than its kernels can; such a step lasts as long as they do."""
+    """A host that runs ahead ends a step sooner than its kernels can; such a step lasts from their end to their end.
+
+    The kernels of a CUDA graph are reported on many streams, so no one stream shows how long they took.
+    """
     start, end = pl.col("start_ns"), pl.col("end_ns")
-    streams = (
-        events.lazy()
-        .filter(pl.col("kind") != Kind.COMM)
-        .group_by("file", "step", "stream")
-        .agg(busy_ns=(end - start).sum(), span_ns=end.max() - start.min())
-        .collect()
+    work = pl.col("kind") != Kind.COMM
+    reach = end.filter(work).cum_max()
+    busy_ns = (reach - pl.max_horizontal(start.filter(work), reach.shift())).sum()
+    spans = (
+        events.drop_nulls("step").group_by("file", "step").agg(busy_ns=busy_ns, first_ns=start.min(), last_ns=end.max())
     )
-    busiest = streams.sort("busy_ns", "span_ns").unique(["file", "step"], keep="last")
+    own_ns = pl.col("last_ns") - pl.max_horizontal("first_ns", pl.col("last_ns").shift().over("file"))
     outran = pl.col("busy_ns") > _OUTRUN * pl.col("duration_ns")
-    return steps.join(busiest, on=["file", "step"], how="left", maintain_order="left").select(
-        "file", "step", "start_ns", duration_ns=pl.when(outran).then("span_ns").otherwise("duration_ns")
+    return steps.join(spans, on=["file", "step"], how="left", maintain_order="left").select(
+        "file",
+        "step",
+        "start_ns",
+        duration_ns=pl.when(outran).then(pl.max_horizontal(own_ns, "busy_ns")).otherwise("duration_ns"),
     )

@@ -35,7 +35,8 @@ _OTHERS = """
     add_qkv_bias attention_backend attention_config attention_output_gate barrier_with_L1_time checkpoint_activations
     checkpoint_in_cpu cp_comm_type cpu_offloading_num_layers data_parallel_sharding_strategy ddp_bucket_size DDP_impl
     ddp_num_buckets decoder_first_pipeline_num_layers decoder_last_pipeline_num_layers decoder_num_layers deepspeed
-    distribute_checkpointed_activations distribute_saved_activations distributed_backend
+    cuda_graph_impl distribute_checkpointed_activations distribute_saved_activations distributed_backend
+    enable_cuda_graph external_cuda_graph
     enable_expert_tensor_parallelism enable_zbh1_pipeline exp_avg_dtype exp_avg_sq_dtype experimental_attention_variant
     expert_tensor_parallel_size ffn_hidden_size fp4 fp4_param fp4_param_gather fp8 fp8_e4m3 fp8_hybrid fp8_param_gather
     fp8_recipe gated_linear_unit glu_activation group_query_attention heterogeneous_layers_config_encoded_json
@@ -65,8 +66,9 @@ _WHOLE = re.compile(r"\[?([0-9]{1,15})(?:\.0)?[\],]?(?: .*)?")
 class Arguments:
     """Values are what Python's `str` made of them. They stay text until asked for, and are never evaluated."""
 
-    def __init__(self, printed: Mapping[str, str]) -> None:
+    def __init__(self, printed: Mapping[str, str], is_config: bool = False) -> None:
         self._printed = printed
+        self.is_config = is_config  # A framework's, which leaves out what is off or at its default.
 
     def __bool__(self) -> bool:
         return bool(self._printed)

@@ -1,18 +1,23 @@
 """From one run's records to its Trace."""
 
+import re
 from collections.abc import Sequence
 
 import polars as pl
 
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.megatron.arguments import Arguments
-from commtrace.parsers.formats.megatron.scan import Record, by_key, number, numbers_of, of_kind
+from commtrace.parsers.formats.megatron.configs import configured_arguments, nemo_config
+from commtrace.parsers.formats.megatron.nemo_steps import nemo_lines, nemo_steps
+from commtrace.parsers.formats.megatron.scan import Record
 from commtrace.parsers.formats.megatron.settings import gradient_bytes, implied_facts, stated_facts
-from commtrace.parsers.formats.megatron.startup import announced_layout, machine, measurements
+from commtrace.parsers.formats.megatron.startup import announced_layout, gloo_ranks, machine, measurements
 from commtrace.parsers.formats.megatron.steps import iterations, steps_of
 from commtrace.parsers.formats.megatron.timers import timers_of
 from commtrace.parsers.formats.megatron.unmodelled import unmodelled
+from commtrace.parsers.io.shapes import by_key, number, numbers_of, of_kind
 from commtrace.parsers.io.sources import Source
+from commtrace.parsers.step_marks import steps_table
 from commtrace.runtime.errors import InputError
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
@@ -30,9 +35,10 @@ _NO_TP_TIMER = "Tensor-parallel traffic has no timer; a PyTorch profiler trace m
 
 
 def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions) -> Trace | None:
-    arguments, lines = Arguments(by_key(records, Record.ARGUMENT)), iterations(records)
+    lines = iterations(records)
+    arguments = arguments_of(records, lines)
     facts = _facts(records, arguments)
-    steps = steps_of(lines, arguments.count("log_interval"))
+    steps = _steps(records, lines, arguments)
     timers = timers_of(records, facts.pp, barriers=arguments.text("barrier_with_L1_time") != "False")
     if steps.is_empty() and timers.is_empty() and not (facts.tp or (facts.layers and facts.hidden)):
         return None
@@ -50,11 +56,29 @@ def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions
     )
 
 
+def arguments_of(records: pl.DataFrame, lines: pl.DataFrame) -> Arguments:
+    if printed := by_key(records, Record.ARGUMENT):
+        return Arguments(printed)
+    return Arguments(configured_arguments(records, next(iter(lines["batch"].tail(1)), None)), is_config=True)
+
+
+def _steps(records: pl.DataFrame, lines: pl.DataFrame, arguments: Arguments) -> pl.DataFrame:
+    """As `schema.STEPS`, with the `batch` of each."""
+    begins = bool(arguments) or len(of_kind(records, Record.GROUP, Record.MILESTONE, Record.MEMORY)) > 0
+    if len(lines) or (of_nemo := nemo_lines(records)).is_empty():
+        return steps_of(lines, arguments.count("log_interval"), begins)
+    window = nemo_config(records).get("exp_manager.step_timing_kwargs.buffer_size", "")
+    steps = nemo_steps(of_nemo, int(window) if re.fullmatch("[1-9][0-9]{0,3}", window) else None)
+    return steps_table(steps, begins).with_columns(steps["batch"])
+
+
 def _facts(records: pl.DataFrame, arguments: Arguments) -> Facts:
     facts = announced_layout(records).overlay(stated_facts(arguments)).overlay(measurements(records))
     # A dump is sorted by name, so one that has these was cut at neither end.
-    if facts.hidden and (arguments.has("world_size") or arguments.has("zero_stage")):
+    if facts.hidden and (arguments.is_config or arguments.has("world_size") or arguments.has("zero_stage")):
         facts = implied_facts(arguments, facts).overlay(facts)
+    if facts.tp == facts.pp == 1:
+        facts = facts.fill(Origin.DERIVED, gpus=gloo_ranks(records))
     if not (facts.global_batch or arguments.has("micro_batch_size")) and facts.gpus and facts.tp and facts.micro_batch:
         # Version 1 does not accumulate gradients.
         facts = facts.overlay(facts_from_log(Origin.DERIVED, global_batch=facts.micro_batch * facts.gpus // facts.tp))
@@ -98,9 +122,11 @@ def _framework(records: pl.DataFrame, arguments: Arguments, lines: pl.DataFrame)
     line = lines["value"][0] if len(lines) else ""
     if arguments.is_neox or line.startswith("samples/sec"):
         return "gpt-neox"
-    if len(of_kind(records, Record.BRIDGE)):
+    if len(of_kind(records, Record.BRIDGE, Record.BRIDGE_CONFIG)) or (
+        arguments and len(of_kind(records, Record.BRIDGE_BLOCK))
+    ):
         return "megatron-bridge"
-    if len(of_kind(records, Record.NEMO_STEP, Record.GROUP)):
+    if len(of_kind(records, Record.NEMO_STEP, Record.NEMO_RECORD, Record.NEMO_CONFIG, Record.GROUP)):
         return "nemo"
     if arguments.uses_deepspeed or (not arguments and ("consumed tokens" in line or "consumed_tokens" in line)):
         return "megatron-deepspeed"
@@ -130,7 +156,9 @@ def _warnings(batches: pl.Series) -> list[str]:
 def _hints(arguments: Arguments, facts: Facts, steps: pl.DataFrame, timers: pl.DataFrame) -> list[str]:
     hints = {
         _NO_STEPS: steps.is_empty(),
-        _NO_TIMERS: timers.is_empty() and not arguments.uses_deepspeed and facts.framework != "nemo",
+        _NO_TIMERS: timers.is_empty()
+        and not arguments.uses_deepspeed
+        and facts.framework not in ("nemo", "megatron-bridge"),
         _DEEPSPEED: arguments.uses_deepspeed and (facts.gpus or 1) > (facts.tp or 1) * (facts.pp or 1),
         _NO_TP_TIMER: (facts.tp or 1) > 1,
     }

@@ -2,17 +2,38 @@
 
 import polars as pl
 
-from commtrace.parsers.formats.megatron.arguments import Arguments
-from commtrace.parsers.formats.megatron.scan import Record, by_key, number, of_kind
+from commtrace.parsers.formats.megatron.build import arguments_of
+from commtrace.parsers.formats.megatron.nemo_steps import nemo_lines
+from commtrace.parsers.formats.megatron.scan import Record
 from commtrace.parsers.formats.megatron.settings import stated_facts
 from commtrace.parsers.formats.megatron.startup import announced_layout
 from commtrace.parsers.formats.megatron.steps import iterations
+from commtrace.parsers.io.shapes import by_key, number, of_kind
 from commtrace.parsers.jobs.clues import ENGINE, Clues, Span, fact_claims, joined, span_of
 
 # What a launcher or a starting job prints before the argument dump.
-_OPENING = (Record.LAUNCH, Record.PROCESSES, Record.GPU, Record.GPU_MEMORY, Record.BANNER)
+_OPENING = (
+    Record.LAUNCH,
+    Record.PROCESSES,
+    Record.GPU,
+    Record.GPU_MEMORY,
+    Record.BANNER,
+    Record.NEMO_CONFIG,
+    Record.BRIDGE_CONFIG,
+)
 _STEPS = (Record.ITERATION, Record.NEMO_STEP)
-_TELLING = (*_STEPS, Record.BANNER, Record.DUMP, Record.ARGUMENT, Record.GROUP, Record.TIMER_LINE, Record.TIMER_HEADER)
+_TELLING = (
+    *_STEPS,
+    Record.BANNER,
+    Record.DUMP,
+    Record.ARGUMENT,
+    Record.GROUP,
+    Record.TIMER_LINE,
+    Record.TIMER_HEADER,
+    Record.NEMO_RECORD,
+    Record.NEMO_CONFIG,
+    Record.BRIDGE_CONFIG,
+)
 
 
 def run_starts(records: pl.DataFrame) -> list[int]:
@@ -37,7 +58,9 @@ def clues(records: pl.DataFrame) -> Clues | None:
     if of_kind(records, *_TELLING).is_empty():
         return None
     printed, lines = by_key(records, Record.ARGUMENT), iterations(records)
-    arguments, steps = Arguments(printed), lines["step", "duration_s"].rows()
+    arguments, steps = arguments_of(records, lines), lines["step", "duration_s"].rows()
+    if not steps:  # Its bar and its DLLogger give one step to different digits.
+        steps = [(step, float(f"{time_s:.3g}")) for step, time_s in nemo_lines(records)["step", "duration_s"].rows()]
     claims = fact_claims(announced_layout(records).overlay(stated_facts(arguments)))
     claims |= {("argument", name): value for name, value in printed.items()}
     claims |= {("iteration", step): duration_s for step, duration_s in steps}
@@ -45,9 +68,9 @@ def clues(records: pl.DataFrame) -> Clues | None:
     begins = not of_kind(records, Record.DUMP, Record.GROUP).is_empty()
     if begins and steps:
         claims["iteration", "first"] = steps[0]
-    if arguments.has("world_size") and not arguments.uses_deepspeed:
+    if arguments.has("world_size") and not arguments.is_config and not arguments.uses_deepspeed:
         claims[ENGINE] = "megatron"
-    began, trained = (_dates(of_kind(records, *kinds)) for kinds in ([Record.MILESTONE], _STEPS))
+    began, trained = (_dates(of_kind(records, *kinds)) for kinds in ([Record.MILESTONE], (*_STEPS, Record.NEMO_RECORD)))
     return Clues(claims, span=joined([began and Span(began.first_s), trained]), begins=begins, has_steps=bool(steps))
 
 

@@ -29,7 +29,7 @@ def implied_facts(arguments: Arguments, facts: Facts) -> Facts:
         **dict.fromkeys(("pp", "vpp", "cp", "ep"), 1),
         **dict.fromkeys(("gated_mlp", "sequence_parallel", "overlap_tp"), False),
         **implied_model_values(arguments),
-        "tied_embeddings": True,
+        "tied_embeddings": None if arguments.is_config else True,
         "kv_heads": facts.heads,
         "ffn": 4 * facts.hidden if facts.hidden and not gated else None,
         "vocab": _padded_vocab(arguments, facts),
@@ -41,7 +41,8 @@ def implied_facts(arguments: Arguments, facts: Facts) -> Facts:
         values["zero"] = arguments.count("zero_stage")
         values["bucket_bytes"] = (arguments.count("zero_reduce_bucket_size") or 0) * gradient_bytes(facts)
     else:
-        values |= {"zero": 0, "overlap_dp": arguments.text("DDP_impl") == "torch", "overlap_gather": False}
+        if not arguments.is_config:  # The frameworks that print one have defaults of their own.
+            values |= {"zero": 0, "overlap_dp": arguments.text("DDP_impl") == "torch", "overlap_gather": False}
         if facts.overlap_dp:
             default = max(_BUCKET_ELEMENTS, _BUCKET_ELEMENTS_PER_RANK * _replicas(arguments))
             values["bucket_bytes"] = (arguments.count("ddp_bucket_size") or default) * gradient_bytes(facts)
@@ -121,10 +122,16 @@ def _execution(arguments: Arguments) -> Values:
             "offloaded_layers": arguments.count("cpu_offloading_num_layers") or None,
             "flash_attention": arguments.on(*flags) or "'flash'" in (arguments.text("attention_config") or "") or None,
             "overlap_tp": arguments.flag("tp_comm_overlap"),
+            "cuda_graphs": _replays_graphs(arguments) or None,
             # PyTorch calls RCCL "nccl" too, so only gloo is certain.
             "backend": "gloo" if arguments.text("distributed_backend") == "gloo" else None,
         }
     )
+
+
+def _replays_graphs(arguments: Arguments) -> bool:
+    flagged = arguments.on("enable_cuda_graph", "external_cuda_graph")
+    return flagged or arguments.text("cuda_graph_impl") not in (None, "none")
 
 
 def optimizer_name(arguments: Arguments) -> str | None:

@@ -6,7 +6,8 @@ from datetime import datetime
 
 import polars as pl
 
-from commtrace.parsers.formats.megatron.scan import Record, by_key, numbers_of, values_of
+from commtrace.parsers.formats.megatron.scan import Record
+from commtrace.parsers.io.shapes import by_key, numbers_of, of_kind, values_of
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.vocabulary import facts_from_log
 
@@ -17,10 +18,10 @@ _BANNER_SIZES = {
     "pp": r"(?<!encoder-)pipeline-model-parallel size: (\d+)",
     "cp": r"(?:context|sequence)-parallel size: (\d+)",
 }
-_NEMO_GROUPS = {"tensor": "tp", "pipeline": "pp", "context": "cp", "data": "dp"}
+_NEMO_GROUPS = {"tensor": "tp", "pipeline": "pp", "context": "cp", "data": "dp", "expert": "ep"}
 # Tesla V100-SXM2..., NVIDIA A100-SXM...: older drivers cut a name off before its memory size.
 _CUT_NAME = re.compile(r"([AV]100)-SXM.*\.\.\.")
-_MIB = 2**20
+_MEMORY_UNITS = {Record.MEMORY: 2**20, Record.MEMORY_GB: 10**9}
 
 
 def announced_layout(records: pl.DataFrame) -> Facts:
@@ -53,11 +54,19 @@ def _gpu(names: set[str], memories_mib: list[float]) -> str | None:
     return None if name.endswith("...") else name
 
 
+def gloo_ranks(records: pl.DataFrame) -> int | None:
+    """The size of the largest gloo group, which Megatron makes of its data-parallel ranks. Ranks tear these lines."""
+    whole = of_kind(records, Record.GLOO_PEERS).filter(pl.col("key") == pl.col("value"))
+    peers = max(numbers_of(whole, Record.GLOO_PEERS), default=None)
+    return facts_from_log(Origin.DERIVED, gpus=peers and peers + 1).gpus
+
+
 def measurements(records: pl.DataFrame) -> Facts:
+    peaks_bytes = [size * unit for kind, unit in _MEMORY_UNITS.items() for size in numbers_of(records, kind)]
     return facts_from_log(
         Origin.MEASURED,
         vocab=next(reversed(numbers_of(records, Record.VOCAB)), None),
-        peak_memory_bytes=round(max(numbers_of(records, Record.MEMORY), default=0) * _MIB),
+        peak_memory_bytes=round(max(peaks_bytes, default=0)),
         startup_s=_startup_s(records),
     )
 

@@ -2,51 +2,53 @@
 
 import polars as pl
 
-from commtrace.parsers.formats.megatron.scan import NUMBER, Record, number, of_kind
+from commtrace.parsers.formats.megatron.scan import Record
+from commtrace.parsers.io.shapes import NUMBER, number, of_kind
+from commtrace.parsers.step_marks import LONGEST_STEP_S, steps_table, warming_up
 
 # A number counts only if something follows it, so a line that was cut short gives none.
 # elapsed time per iteration (ms): 1250.0 |     elapsed_time_per_iteration_ms=1250.0 |     (ms): 1250.0/1900.0 |
 _MILLISECONDS = rf"per[ _]iteration(?: \(ms\): |_ms=) *({NUMBER})[ /|]"
-# elapsed time per iteration (s): 1.25 | (BigScience)     train_step_timing in s: 1.25 (NeMo, whose line may end there)
-_SECONDS = rf"(?:per iteration \(s\): |train_step_timing(?: in s)?(?:: |=)) *({NUMBER})(?:[ ,|\]]|$)"
+# elapsed time per iteration (s): 1.25 | (BigScience)
+_SECONDS = rf"per iteration \(s\): *({NUMBER})[ |]"
 # global batch size:   256 |     global_batch_size: 256 |
 _BATCH = r"global[ _]batch[ _]size[:=] *([0-9]+) ?\|"
 # [2025-01-01 10:00:00.123456] iteration: core 0.16 added the microseconds.
 _CORE_0_16 = r"^\[[^\]]*\.[0-9]+\]"
-# About four months. Anything longer is a torn line, and could overflow a count of nanoseconds.
-_LONGEST_STEP_S = 1e7
+_SKIPPED = r"number[ _]of[ _]skipped[ _]iterations[:=] *([0-9]+) ?\|"
+# A step that overflows runs no optimizer. An interval with this share of such steps is not one of training.
+_SKIPPED_SHARE = 0.1
 
 
 def iterations(records: pl.DataFrame) -> pl.DataFrame:
-    """The timed lines in the order printed, with `step`, `duration_s`, `batch` and `cumulative`."""
+    """The timed lines in the order printed, with `step`, `duration_s`, `batch`, `skipped` and `cumulative`."""
     line = pl.col("value")
     duration_s = (number(line.str.extract(_MILLISECONDS)) / 1e3).fill_null(number(line.str.extract(_SECONDS)))
     return (
-        of_kind(records, Record.ITERATION, Record.NEMO_STEP)
+        of_kind(records, Record.ITERATION)
         .with_columns(
             step=number(pl.col("key")).cast(pl.Int64),
             duration_s=duration_s,
             batch=number(line.str.extract(_BATCH)).cast(pl.Int64),
+            skipped=number(line.str.extract(_SKIPPED)).fill_null(0),
             cumulative=line.str.contains(_CORE_0_16),
         )
-        .filter(pl.col("step").is_not_null(), pl.col("duration_s").is_between(0, _LONGEST_STEP_S, closed="right"))
+        .filter(pl.col("step").is_not_null(), pl.col("duration_s").is_between(0, LONGEST_STEP_S, closed="right"))
     )
 
 
-def steps_of(lines: pl.DataFrame, log_interval: int | None) -> pl.DataFrame:
+def steps_of(lines: pl.DataFrame, log_interval: int | None, begins: bool) -> pl.DataFrame:
     """The Trace's steps, and the `batch` of each. Several ranks, or a redrawn bar, may repeat a line."""
     lines = lines.unique("step", keep="last").sort("step")
     gaps = pl.col("step").diff()
     lines = lines.with_columns(steps=gaps.fill_null(_first_interval(lines, log_interval)))
     if log_interval:  # A longer gap means that lines are missing.
         lines = lines.with_columns(pl.col("steps").clip(upper_bound=log_interval))
-    return lines.with_columns(duration_s=_own_duration_s()).select(
-        "step",
-        "steps",
-        "batch",
-        duration_ns=(pl.col("duration_s") * 1e9).round(),
-        warmup=_warming_up() | _ramping_up(),
-    )
+    lines = lines.with_columns(duration_s=_own_duration_s())
+    is_early = warming_up(begins).first() & _second_line_repeats_first() & (pl.len() > 2)
+    is_skipped = pl.col("skipped") >= _SKIPPED_SHARE * pl.col("steps")
+    left_out = lines.select(is_early | is_skipped | _ramping_up()).to_series()
+    return steps_table(lines, begins).with_columns(pl.col("warmup") | left_out, lines["batch"])
 
 
 def _first_interval(lines: pl.DataFrame, log_interval: int | None) -> int:
@@ -68,13 +70,6 @@ def _own_duration_s() -> pl.Expr:
     own_s = (mean_s * (steps + 1) - mean_s.first()) / steps
     # A log that begins in mid-run has no such line. The first iteration of a run is always the slower.
     return pl.when(_second_line_repeats_first(), own_s > 0, own_s < mean_s).then(own_s).otherwise(mean_s)
-
-
-def _warming_up() -> pl.Expr:
-    """The first line, and the second iteration too if there is more to go by: allocators are still growing."""
-    row = pl.int_range(pl.len())
-    early = _second_line_repeats_first() | (pl.col("steps").cum_sum() <= 2)
-    return (row == 0) | (early & (pl.len() > 2))
 
 
 def _ramping_up() -> pl.Expr:

@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from commtrace.parsers.formats.megatron.scan import Record, number, of_kind
+from commtrace.parsers.formats.megatron.scan import Record
+from commtrace.parsers.io.shapes import number, of_kind
 from commtrace.trace.schema import TimerKind
 
 _PIPELINE = """
@@ -50,6 +51,8 @@ def timers_of(records: pl.DataFrame, pp: int | None, barriers: bool) -> pl.DataF
     timers = pl.concat(layout(placed).select(_COLUMNS) for layout in (_one_line, _rows, _by_rank)).drop_nulls("max_s")
     timers = timers.filter(name.is_in(list(_KINDS)).any().over("block")).sort("block", maintain_order=True)
     timers = timers.filter(pl.col("step").is_null() | pl.struct("step", "name").is_first_distinct())
+    # Under DeepSpeed, which reduces by itself, Megatron's timer of that never runs.
+    timers = timers.filter(~name.is_in(_OLD_COMM.split()) | (pl.col("max_s").max().over("name") > 0))
     kinds = _kinds(pipelined=pp > 1 if pp else timers["name"].is_in(_PIPELINE.split()).any(), barriers=barriers)
     return timers.drop("block").with_columns(kind=name.replace_strict(kinds, default=TimerKind.OTHER.value))
 

@@ -10,8 +10,9 @@ from typing import Any
 import polars as pl
 
 from commtrace.parsers.formats.megatron.arguments import Arguments
-from commtrace.parsers.formats.megatron.scan import Record, by_key, of_kind
+from commtrace.parsers.formats.megatron.scan import Record
 from commtrace.parsers.formats.megatron.settings import optimizer_name, recomputed_modules
+from commtrace.parsers.io.shapes import by_key, of_kind
 from commtrace.trace.facts import Facts
 from commtrace.training.adapters.recompute import MODULES
 

@@ -64,7 +64,7 @@ def _facts(setup: pl.DataFrame, numbers: Numbering) -> Facts:
 
 
 def _ranks(setup: pl.DataFrame, numbers: Numbering, facts: Facts) -> pl.DataFrame:
-    rows = sorted((rank, gpu.host, gpu.process) for gpu, rank in numbers.ranks.items())
+    rows = sorted((rank, gpu.host or None, gpu.process) for gpu, rank in numbers.ranks.items())
     ranks = pl.DataFrame(rows, schema={"rank": pl.Int32, "host": pl.String, "process": pl.UInt32}, orient="row")
     one_node = facts.gpus is not None and facts.gpus == facts.gpus_per_node
     return ranks.join(transports(setup, one_node), on="process", how="left", maintain_order="left").drop("process")

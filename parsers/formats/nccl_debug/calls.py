@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from commtrace.parsers.formats.nccl_debug.records import Record
+from commtrace.parsers.formats.nccl_debug.records import DIRECT, Record
 from commtrace.parsers.ranks.communicators import Communicator, Numbering
 from commtrace.parsers.ranks.matching import SHARDED, call_ids, op_column
 from commtrace.trace.operations import Op
@@ -42,10 +42,31 @@ def events_in(records: pl.DataFrame, groups: Sequence[Communicator], numbers: Nu
     calls, choices = records.filter(pl.col("record") == Record.CALL), _choices(records)
     if calls.is_empty():
         return _from_choices(choices, seats, numbers)
+    calls = _with_direct_collectives(calls)
     # A call on a group of one is a copy. Such calls are kept only where they are all that the log has to show.
     calls = calls.filter((pl.col("nranks") != 1).fill_null(True) | (pl.col("nranks") == 1).all())
     calls = _with_algorithms(_with_peers(_sized(calls, seats), groups), choices)
     return calls.select("rank", "op", "name", "group", "call", "sequence", "peer", "size_bytes", "algorithm")
+
+
+def _with_direct_collectives(calls: pl.DataFrame) -> pl.DataFrame:
+    """RCCL runs a small gather as a send and a receive for each peer. A reduce-scatter also keeps its usual line."""
+    name = pl.col("text").cast(pl.String)
+    if not (direct := [text for text in calls["text"].unique() if text.startswith(DIRECT)]):
+        return calls
+    own, is_direct, is_message = ["process", "comm"], name.is_in(direct), name.is_in(["Send", "Recv"])
+    calls = calls.with_columns(led_by=(~is_message).cum_sum().over(own))
+    is_part = (
+        is_direct.first() & (pl.col("count") == pl.col("count").first()) & pl.struct("text", "root").is_first_distinct()
+    )
+    of_parts = (
+        pl.when(is_direct).then(pl.col(field).shift(-1).over(own)).otherwise(field).alias(field)
+        for field in ("datatype", "nranks", "op_count")
+    )
+    calls = calls.with_columns(of_parts).filter(
+        ~(is_message & is_part.over(*own, "led_by")), name != f"{DIRECT}REDUCESCATTER"
+    )
+    return calls.with_columns(name.replace(f"{DIRECT}ALLGATHER", "AllGather").cast(pl.Categorical)).drop("led_by")
 
 
 def _sized(calls: pl.DataFrame, seats: pl.DataFrame) -> pl.DataFrame:

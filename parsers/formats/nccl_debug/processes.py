@@ -17,6 +17,7 @@ _GLUED = re.compile(r"-1|N/A|[0-9.]+|0x[0-9a-f]+|START|COMPLETE|GDRDMA|[a-z]+")
 
 def with_processes(records: pl.DataFrame) -> pl.DataFrame:
     """`records` with their `order`, a clean `host`, and a number for each `process`."""
+    records = _of_known_writers(records)
     writers = records.select("host", "pid").drop_nulls().unique(maintain_order=True)
     names: dict[int, list[str]] = defaultdict(list)
     for host, pid in writers.iter_rows():
@@ -26,6 +27,19 @@ def with_processes(records: pl.DataFrame) -> pl.DataFrame:
     writers = writers.with_columns(pl.col("process").min().over("clean", "pid"))
     joined = records.join(writers, on=["host", "pid"], how="left", maintain_order="left")
     return joined.drop("host").rename({"clean": "host"}).with_row_index("order")
+
+
+def _of_known_writers(records: pl.DataFrame) -> pl.DataFrame:
+    """Among lines that name their process, one that does not is torn. Where none does, each device is one process."""
+    if records["pid"].count():
+        return records.filter(pl.col("pid").is_not_null() | (pl.col("record") == Record.SETUP))
+    if not _says_more_than_its_version(records):
+        return records
+    return records.with_columns(host=pl.lit("", pl.Categorical), pid=pl.col("dev").fill_null(0).cast(pl.Int32))
+
+
+def _says_more_than_its_version(records: pl.DataFrame) -> bool:
+    return not records["text"].cast(pl.String).str.contains("CCL version").all()
 
 
 def _unglued(host: str, same_pid: Iterable[str]) -> str:
@@ -66,6 +80,7 @@ def launches(records: pl.DataFrame) -> list[list[int]]:
 
 def split(records: pl.DataFrame) -> list[pl.DataFrame]:
     """One file's records by launch. A line that names no process belongs to all."""
+    records = _of_known_writers(records)
     numbered = with_processes(records)
     if len(found := launches(numbered)) < 2:
         return [records]
@@ -75,7 +90,7 @@ def split(records: pl.DataFrame) -> list[pl.DataFrame]:
 def clues(records: pl.DataFrame) -> Clues | None:
     """In one job each GPU has one process. A file that holds every member of every communicator is a whole job."""
     if records["pid"].null_count() == records.height:
-        return None
+        return Clues() if _says_more_than_its_version(records) else None
     inits = records.filter(pl.col("record") == Record.INIT, pl.col("text").cast(pl.String).str.contains("COMPLETE"))
     seats = (
         with_processes(inits)

@@ -16,7 +16,9 @@ class Record(StrEnum):
 
 _MARK = " NCCL INFO "
 # "n1:100:100 [0]". The host may have the end of another line in front of it.
-_WRITER = r"(?<host>[0-9A-Za-z_.-]+):(?<pid>[0-9]{1,9}):[0-9]+ \[(?<dev>-?[0-9]{1,4})\]"
+_PROCESS = r"(?<host>[0-9A-Za-z_.-]+):(?<pid>[0-9]{1,9}):[0-9]+"
+_DEVICE = r"\[(?<dev>-?[0-9]{1,4})\]"
+_WRITER = f"{_PROCESS} {_DEVICE}"
 # "AllGather: opCount 1a sendbuff 0x10 recvbuff 0x20 count 1024 datatype 9 op 0 root 0 comm 0xa [nranks=8] stream 0x1"
 # (2.4 to 2.30). RCCL adds "acc (nil)" before the count, and "task 0 globalrank 5" at the end.
 _CALL_MARK = ": opCount "
@@ -28,12 +30,17 @@ _PLAIN_CALL = (
     r"^(?: *[0-9A-Za-z\[\]<>,._-]+: ?)*[0-9A-Za-z_.-]+:[0-9]+:[0-9]+ \[[0-9]+\] NCCL INFO [A-Za-z]+: opCount "
     r"[0-9a-z ()\[\]=]+$"
 )
+# "RCCL DIRECT ALLGATHER count = 1024, msgSize = 16384, comm = 0xa, ...". Its sends and receives give the rest.
+_DIRECT = r"RCCL DIRECT (ALL|REDUCE)-?(GATHER|SCATTER) \w*count ?= ?([0-9]+).*?comm ?= ?(0x[0-9a-f]+).*"
+DIRECT = "Direct"
+_DIRECT_AS_CALL = DIRECT + "${1}${2}: opCount 0 count ${3} datatype 0 op 0 root 0 comm ${4} [nranks=1]"
 # "AllGather: 2097152 Bytes -> Algo RING proto SIMPLE channel{Lo..Hi}={0..15}"
 _TUNING_MARK = " Bytes -> "
 # "comm 0xa rank 1 nranks 8 cudaDev 1 busId 1a000 commId 0x77 - Init COMPLETE"
 _INIT = r"comm 0x[0-9a-f]+ rank [0-9]+ nranks .*- Init (?:START|COMPLETE)"
 _SETUP = (
-    r"(?: via NET/|Using network |NET/IB : Using |Selected [Pp]rovider is |[NR]CCL version|localRanks [0-9]"
+    r"(?: via NET/|Using network |GPU Direct RDMA (?:En|Dis)abled for HCA"
+    r"|NET/IB : Using |Selected [Pp]rovider is |[NR]CCL version|localRanks [0-9]"
     r"|rank [0-9]+ nranks .*- (?:Destroy|Abort) COMPLETE)"
 )
 
@@ -61,9 +68,12 @@ def scan(lines: pl.DataFrame) -> pl.DataFrame:
     if lines.is_empty():
         return _NOTHING
     halves = pl.col("text").str.splitn(_MARK, 2).struct.rename_fields(["writer", "body"])
+    lines = lines.with_columns(pl.col("text").str.replace("^NCCL INFO ", _MARK))
     lines = _one_record_each(lines).with_row_index("order").with_columns(halves).unnest("text")
     lines = lines.with_columns(pl.col("body").fill_null(pl.col("writer")))  # The version may come with no prefix.
-    lines = _with_fields(lines, "writer", rf"{_WRITER}$")
+    lines = _with_fields(lines, "writer", rf"(?:{_PROCESS} |^\s*)(?:{_DEVICE})?$")
+    if lines["body"].str.contains("RCCL DIRECT", literal=True).any():
+        lines = lines.with_columns(pl.col("body").str.replace(_DIRECT, _DIRECT_AS_CALL))
     is_call = pl.col("body").str.contains(_CALL_MARK, literal=True)
     records = pl.concat([_NOTHING, _calls(lines.filter(is_call)), _others(lines.filter(~is_call))], how="diagonal")
     return records.sort("order").select(list(SCHEMA))
@@ -91,6 +101,12 @@ def _one_record_each(lines: pl.DataFrame) -> pl.DataFrame:
     if not lines.select((pl.col("text").str.count_matches(_MARK, literal=True) > 1).any()).item():
         return lines
     apart = pl.col("text").str.replace_all(_WRITER + _MARK, "${host}\n${0}").str.split("\n")
+    is_bare = ~pl.col("text").str.contains(_WRITER)  # Someone took the writers out, and joined the lines.
+    apart = (
+        pl.when(is_bare)
+        .then(pl.col("text").str.replace_all(f"(?:{_DEVICE})?{_MARK}", "\n${0}").str.split("\n"))
+        .otherwise(apart)
+    )
     return lines.with_columns(apart).explode("text").filter(pl.col("text").str.contains("CCL ", literal=True))
 
 
@@ -125,7 +141,7 @@ def _calls(lines: pl.DataFrame) -> pl.DataFrame:
         )
     )
     calls = _with_fields(_with_fields(calls, "arguments", _ARGUMENTS), "name", r"(?<text>\w+)$")
-    return _typed(calls.drop("body").drop_nulls(["pid", "text"]).filter(pl.col("nranks") > 0))
+    return _typed(calls.drop("body").drop_nulls("text").filter(pl.col("nranks") > 0))
 
 
 def _others(lines: pl.DataFrame) -> pl.DataFrame:
@@ -138,5 +154,4 @@ def _others(lines: pl.DataFrame) -> pl.DataFrame:
         .when(body.str.contains(_SETUP))
         .then(pl.lit(Record.SETUP.value))
     )
-    known_writer = pl.col("pid").is_not_null() | (pl.col("record") == Record.SETUP)
-    return _typed(lines.with_columns(record=record).drop_nulls("record").filter(known_writer).rename({"body": "text"}))
+    return _typed(lines.with_columns(record=record).drop_nulls("record").rename({"body": "text"}))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 TYPE_BYTES = {"int8": 1, "uint8": 1, "int32": 4, "uint32": 4, "int64": 8, "uint64": 8}
 TYPE_BYTES |= {"half": 2, "bfloat16": 2, "float": 4, "double": 8}
 TYPE_BYTES |= dict.fromkeys(("f8e4m3", "f8e5m2", "fp8_e4m3", "fp8_e5m2"), 1)
+REDUCTIONS = ("sum", "prod", "max", "min", "avg", "mulsum")
 
 
 class Device(NamedTuple):
@@ -37,6 +38,7 @@ class Benchmark:
     rows: list[Row] = dataclasses.field(default_factory=list)
     broken_rows: int = 0
     rccl: bool = False
+    interleaved: bool = False  # With the output of another process that took itself for rank 0.
 
     def members(self) -> list[Device]:
         """The group whose times are printed: that of the first rank."""

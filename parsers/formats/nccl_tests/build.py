@@ -71,12 +71,14 @@ def _groups(benchmarks: Sequence[Benchmark], identities: Sequence[Identity], per
         name = "split" if listed and identity.ranks != len(benchmark.devices) else Role.WORLD.value
         ranks = _placed(benchmark, per_node) if listed and per_node else None
         rows.append((group, name, identity.ranks, ranks, (Origin.MEASURED if listed else Origin.DERIVED).value))
-    # Eight ranks on one node and eight on eight nodes must not be averaged into one row.
+    return named_by_nodes(pl.DataFrame(rows, schema=dict(GROUPS), orient="row"), per_node)
+
+
+def named_by_nodes(groups: pl.DataFrame, per_node: int | None) -> pl.DataFrame:
+    """Eight ranks on one node and eight on eight nodes must not be averaged into one row."""
     nodes = pl.col("ranks").list.max() // (per_node or 1) + 1
     apart = (nodes.drop_nulls().n_unique().over("name", "size") > 1) & (nodes > 1)
-    return pl.DataFrame(rows, schema=dict(GROUPS), orient="row").with_columns(
-        name=pl.when(apart).then(pl.format("{} on {} nodes", "name", nodes)).otherwise("name")
-    )
+    return groups.with_columns(name=pl.when(apart).then(pl.format("{} on {} nodes", "name", nodes)).otherwise("name"))
 
 
 def _placed(benchmark: Benchmark, per_node: int) -> list[int]:
@@ -97,6 +99,20 @@ def _warnings(benchmarks: Sequence[Benchmark], identities: Sequence[Identity]) -
         if benchmark.broken_rows:
             yield f"{benchmark.file}: left out {benchmark.broken_rows} row(s) of {identity.op}, cut short or garbled."
         if any(row.wrong for row in benchmark.rows):
-            yield f"{benchmark.file}: {identity.op} gave wrong results (#wrong is not 0), so distrust its times too."
+            text = f"{benchmark.file}: {identity.op} gave wrong results (#wrong is not 0), so distrust its times too."
+            yield Note(text, code=Code.WRONG_RESULTS)
+        if _ran_alone(benchmark, benchmarks):
+            yield Note(f"{benchmark.file}: several processes each ran the test as its rank 0.", code=Code.SEPARATE_JOBS)
         if "cputime" in benchmark.columns:
             yield f"{benchmark.file} holds the host's time to start each call; run the test without -C for bandwidth."
+
+
+def _ran_alone(benchmark: Benchmark, benchmarks: Sequence[Benchmark]) -> bool:
+    """Built without MPI, each process prints its own table: mixed with the others', or of its one GPU."""
+    sizes = [row.size_bytes for row in benchmark.rows]
+    alone = [
+        one
+        for one in benchmarks
+        if len(one.devices) == 1 and (one.file, one.program) == (benchmark.file, benchmark.program)
+    ]
+    return (benchmark.interleaved and 2 * len(set(sizes)) <= len(sizes)) or len(alone) > 1

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from commtrace.parsers.formats.nccl_tests.benchmark import TYPE_BYTES, Benchmark, Device, Row
+from commtrace.parsers.formats.nccl_tests.benchmark import REDUCTIONS, TYPE_BYTES, Benchmark, Device, Row
 
 _NUMBER = r"[0-9]{1,15}(?:\.[0-9]{1,9})?(?:e[+-][0-9]{2})?"
 _TYPES = "|".join(sorted(TYPE_BYTES, key=len, reverse=True))
-_REDUCTIONS = ("sum", "prod", "max", "min", "avg", "mulsum")
 
 # "# Collective test starting: all_reduce_perf" (from v2.16.7)
 _PROGRAM = re.compile(r"#\s*Collective test starting: (\w+)")
@@ -25,7 +24,7 @@ _HEADER = re.compile(r"#\s*size\s+count\s+type\s")
 # "rccl-tests: Version develop:0000000", "RCCL version 2.20.5+hip6.2"
 _RCCL = re.compile(r"(?:#\s*)?(?:rccl-tests|RCCL version)")
 # "     1048576        262144     float     sum      -1 ..." (before v2.13 only the columns that the operation uses)
-_ROW = re.compile(rf"([0-9]{{1,15}})\s+([0-9]{{1,15}})\s+({_TYPES})(?:\s+({'|'.join(_REDUCTIONS)}|none))?(.*)")
+_ROW = re.compile(rf"([0-9]{{1,15}})\s+([0-9]{{1,15}})\s+({_TYPES})(?:\s+({'|'.join(REDUCTIONS)}|none))?(.*)")
 # "   100.0   10.49   18.35      0"
 _RESULT = re.compile(rf"{_NUMBER}\s+[0-9]+\.[0-9]+\s+[0-9]+\.[0-9]+(?:\s|$)")
 
@@ -45,7 +44,10 @@ def benchmarks_in(texts: Iterable[str], file: str) -> list[Benchmark]:
     found = [Benchmark(file)]
     for text in _joined(texts):
         if _begins_another(found[-1], text):
-            found.append(Benchmark(file, rccl=found[-1].rccl))
+            last = found[-1]
+            found.append(
+                Benchmark(file, rccl=last.rccl, interleaved=not last.rows and (last.interleaved or 0 in last.devices))
+            )
         _take(found[-1], text)
     return [benchmark for benchmark in found if benchmark.rows]
 
@@ -72,7 +74,7 @@ def _without_debug(text: str, hosts: set[str]) -> str:
     glued = tail[1]
     if host := max((host for host in hosts if glued.endswith(host)), key=len, default=None):
         return text[: tail.start()] + glued.removesuffix(host)
-    cell = re.match(rf"N/A|-1|0|{_TYPES}|{'|'.join(_REDUCTIONS)}|none", glued)
+    cell = re.match(rf"N/A|-1|0|{_TYPES}|{'|'.join(REDUCTIONS)}|none", glued)
     return text[: tail.start()] + (cell[0] if cell else "")
 
 
@@ -111,12 +113,14 @@ def _row(match: re.Match[str], host_time: bool) -> Row | None:
     if not results or results[0] > 1:
         return None
     first = results[0]
-    checks = [numbers[n + 3] for n in (first, *[n for n in results if n > first + 3][-1:]) if n + 3 < len(cells)]
+    # With -I, four figures of spread follow each half, and at some sizes pass for a result.
+    halves = [first + 8] if first + 8 in results and len(cells) - first >= 16 else results
+    checks = [numbers[n + 3] for n in (first, *[n for n in halves if n > first + 3][-1:]) if n + 3 < len(cells)]
     checked = [not math.isnan(check) for check in checks]
     return Row(
         size_bytes,
         shards=size_bytes // count_bytes if count_bytes else None,
-        reduces=match[4] in _REDUCTIONS,
+        reduces=match[4] in REDUCTIONS,
         rooted=first == 1 and numbers[0] >= 0,
         time_us=numbers[first],
         algbw=numbers[first + 1],

@@ -223,3 +223,36 @@ def test_a_step_that_the_host_ran_ahead_in_lasts_as_long_as_its_kernels(tmp_path
         rank.step(step, start, end)
         rank.kernel("gemm", start + 1, 5 + 100 * step, 105 + 100 * step)
     assert load(tmp_path, rank).steps["duration_ns"].to_list() == [100_000, 210_000]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("void deep_ep::legacy::internode::dispatch<8>(int)", "comm"),
+        ("void deep_ep::elastic::hybrid_combine_impl<8>(int)", "comm"),
+        ("void hybrid_ep::dispatch_kernel<8>(int)", "comm"),
+        ("void deep_ep::elastic::combine_reduce_epilogue_impl<8>(int)", "compute"),
+        ("void deep_ep::layout::get_dispatch_layout<8>(int)", "compute"),
+    ],
+)
+def test_kernels_that_move_tokens_between_experts(write, name, kind):
+    rank = Rank()
+    rank.kernel(name, 1, 10, 20)
+    events = api.load(write(json.dumps(rank.header | {"traceEvents": rank.events}), "rank0.json")).events
+    assert events["kind", "op"].row(0) == (kind, "all_to_all" if kind == "comm" else None)
+
+
+def test_a_graph_that_the_host_does_not_wait_for_lasts_as_long_as_its_kernels(write):
+    rank = Rank()
+    rank.collective(1, 2, 3)  # Before the first step, and so in none.
+    for step in range(3):
+        rank.step(step, 10 + 2 * step, 12 + 2 * step)
+        launch, began = rank.call("cudaGraphLaunch", 10 + 2 * step), 20 + 1000 * step
+        for n, name in enumerate(("gemm", "gemm", "gemm", NCCL)):
+            about = {"device": 0, "stream": n, "correlation": launch} | (
+                rank.about("allreduce", 1000) if n == 3 else {}
+            )
+            rank.event("kernel", name, began + 250 * n, began + 250 * (n + 1), n, about)
+    parsed = api.parse(write(json.dumps(rank.header | {"traceEvents": rank.events}), "rank0.json"))
+    assert (parsed.step_stats.median_s, parsed.run["cuda_graphs"]) == (1e-3, True)
+    assert (parsed.rows[0].calls, parsed.rows[0].calls_per_step) == (4, 1)
