@@ -1,4 +1,4 @@
-"""Speed of the scheduled engine with 32 contending jobs, and how it grows with the steps.
+"""Speed of the scheduled engine with 32 contending jobs, and how it grows with the steps and the jobs.
 
     python benchmarks/contention.py
 
@@ -85,6 +85,21 @@ def measure(file: JobsFile, tenants: list[Tenant], scheduler: str, factor: int) 
     return events, cpu_s
 
 
+def growth_with_jobs(models: list[str], placement: str, counts: tuple[int, int] = (20, 200)) -> float:
+    """Of the whole of `contend`, on a cluster that grows with the jobs."""
+    times_s = []
+    for jobs in (1, *counts):  # The first loads the kernels.
+        inputs = (SAMPLES / f"{models[job % len(models)]}.toml" for job in range(jobs))
+        tables = (f"[[job]]\ninput = '{path}'\nsteps = 10\nplacement = '{placement}'\n" for path in inputs)
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder) / "jobs.toml").write_text(CLUSTER.replace("160", str(8 * jobs)) + "".join(tables))
+            began_s = time.process_time()
+            api.contend(path)
+        times_s.append(time.process_time() - began_s)
+    print(f"{counts} jobs of {', '.join(models)}, {placement}: {times_s[1]:.2f} s and {times_s[2]:.2f} s")
+    return times_s[2] / times_s[1]
+
+
 def main() -> int:
     file = jobs_file()
     tenants = balanced_tenants(file)
@@ -92,7 +107,10 @@ def main() -> int:
     (_, short_s), (events, long_s) = (measure(file, tenants, "sincronia", factor) for factor in (1, 10))
     print(f"{events / long_s:,.0f} events per second (target: at least {LEAST_EVENTS_PER_S:,})")
     print(f"ten times the steps: {long_s / short_s:.1f} times the time (target: at most {MOST_GROWTH})")
-    return int(events / long_s < LEAST_EVENTS_PER_S or long_s / short_s > MOST_GROWTH)
+    cases = [(models, way) for models in (["small"], ["llm", "fsdp", "small"]) for way in ("packed", "random")]
+    growths = [growth_with_jobs(*case) for case in cases]
+    print(f"ten times the jobs: {', '.join(f'{growth:.1f}' for growth in growths)} times the time (target: at most 15)")
+    return int(max(growths) > 15 or events / long_s < LEAST_EVENTS_PER_S or long_s / short_s > MOST_GROWTH)
 
 
 if __name__ == "__main__":

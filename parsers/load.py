@@ -1,7 +1,10 @@
 """From a command's inputs to the Trace of one job."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+import polars as pl
 
 from commtrace.hardware.catalog import Catalog
 from commtrace.parsers.combine.complete import complete
@@ -12,12 +15,13 @@ from commtrace.parsers.io.logs import ScannedLog, build_logs
 from commtrace.parsers.io.sources import Source, sources_of, why_unusable
 from commtrace.parsers.jobs.clues import JOB_FACTS, Standing
 from commtrace.parsers.jobs.pieces import Piece, Pieces, read_pieces
-from commtrace.parsers.jobs.sorting import Job, choose_job, sort_into_jobs
+from commtrace.parsers.jobs.sorting import Job, choose_job, earlier_attempts, sort_into_jobs
 from commtrace.runtime.errors import InputError, UsageError
 from commtrace.trace.facts import Origin, describe
 from commtrace.trace.model import Trace
 
 _MOST_LISTED = 4
+_MOST_ATTEMPTS = 50
 _GIVEN_WAY = {
     Standing.DESCRIPTION: "a run description that is not known to be of this job",
     Standing.EARLIER_OUTPUT: "an earlier output of commtrace",
@@ -39,6 +43,7 @@ def load_trace(
         trace = trace_of(job, read, options)
         if not trace.inputs:
             raise read.failures[0][1] if read.failures else InputError(_nothing_read(inputs, sources))
+        trace = _with_attempts(trace, earlier_attempts(jobs, job), read, options)
         warnings = [*notices, *_skipped(read, job, trace)]
     used = [piece.source for piece in job.pieces if piece.format or piece.source.name in trace.files]
     descriptions = [piece for piece in set_aside if _describes(piece, trace)]
@@ -66,6 +71,20 @@ def trace_of(job: Job, read: Pieces, options: ReadOptions) -> Trace:
             by_format.setdefault(piece.format, []).append(piece.content)
     views = [format.combine(traces, options) for format, traces in by_format.items()]
     return merge([*views, *build_logs(logs, read.logs, options)])
+
+
+def _with_attempts(trace: Trace, jobs: Sequence[Job], read: Pieces, options: ReadOptions) -> Trace:
+    """Back to where the run began. An attempt that did not start before the next one was not resumed by it."""
+    tables, first = [], trace.steps["step"].min()
+    for job in reversed(jobs[-_MOST_ATTEMPTS:]):
+        with contextlib.suppress(InputError):
+            steps = trace_of(job, read, options).steps
+            if first is None or not (steps["step"] < first).any():
+                break
+            tables.append(steps)
+            first = steps["step"].min()
+    numbered = [steps.with_columns(attempt=number) for number, steps in enumerate(reversed(tables), start=1)]
+    return trace.replace(attempts=pl.concat(numbered)) if tables else trace
 
 
 def _describes(piece: Piece, trace: Trace) -> bool:

@@ -11,7 +11,7 @@ LONGEST_STEP_S = 1e7
 
 
 def steps_between(marks: pl.DataFrame, tick_s: float) -> pl.DataFrame:
-    """`step`, `steps` and `duration_s`, from the `end_s` of each `step` in order. The first row has no time.
+    """With `steps` and `duration_s`, from the `end_s` of each `step` in order. The first row has no time.
 
     On a coarse clock a row spans several marks.
     """
@@ -20,7 +20,7 @@ def steps_between(marks: pl.DataFrame, tick_s: float) -> pl.DataFrame:
     is_kept = window.is_first_distinct() & ((window < window.max()) | (window == 0)) | (step == step.last())
     kept = marks.filter(is_kept) if (marks["end_s"].diff() < _ENOUGH_TICKS * tick_s).any() else marks
     duration_s = pl.when(end_s.diff() >= _FEWEST_TICKS * tick_s).then(end_s.diff() / step.diff())
-    return kept.select(step, steps=step.diff().fill_null(1), duration_s=duration_s)
+    return kept.select(step, end_s, steps=step.diff().fill_null(1), duration_s=duration_s)
 
 
 def warming_up(begins: bool) -> pl.Expr:
@@ -35,11 +35,16 @@ def warming_up(begins: bool) -> pl.Expr:
 
 
 def steps_table(rows: pl.DataFrame, begins: bool) -> pl.DataFrame:
-    """As `schema.STEPS`, from `step`, `steps` and `duration_s`."""
-    duration_s = pl.col("duration_s")
-    is_sane = duration_s.is_between(0, LONGEST_STEP_S, closed="right")
+    """As `schema.STEPS`, from `step`, `steps` and `duration_s`, and from `end_s` and `batch` if they are there."""
+    duration_s, end_s = pl.col("duration_s"), pl.col("end_s") if "end_s" in rows else pl.lit(None, pl.Float64)
+    sane_s = pl.when(duration_s.is_between(0, LONGEST_STEP_S, closed="right")).then(duration_s)
     return rows.select(
-        "step", "steps", duration_ns=pl.when(is_sane).then((duration_s * 1e9).round()), warmup=warming_up(begins)
+        "step",
+        "steps",
+        pl.col("^batch$"),
+        start_ns=((end_s - sane_s * pl.col("steps")) * 1e9).cast(pl.Int64, strict=False),
+        duration_ns=(sane_s * 1e9).round(),
+        warmup=warming_up(begins),
     )
 
 

@@ -28,7 +28,7 @@ from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import SECONDS_PER_HOUR
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
-from commtrace.trace.steps import step_stats
+from commtrace.trace.steps import standing_of, step_stats
 
 Engine = Callable[[Workload], Timeline]
 
@@ -74,6 +74,10 @@ class Replayer:
     def event_what_ifs(self) -> frozenset[str] | None:
         """The facts whose change the recorded events can answer. Any other needs the run rebuilt from its facts."""
         return what_ifs_from_events(self.trace)
+
+    @cached_property
+    def _standing(self) -> list[str]:
+        return list(filter(None, [standing_of(self.trace)]))
 
     @cached_property
     def _from_events(self) -> Builder:
@@ -168,7 +172,7 @@ class Replayer:
             self.figures_of(replay),
             run=self.recorded.facts.known(),
             target={name: value for name, value in target.items() if value is not None},
-            assumptions=[*forecast.assumptions, *stated],
+            assumptions=[*self._standing, *forecast.assumptions, *stated],
             warnings=[*self.trace.warnings, *self._warnings, *forecast.warnings, *warnings],
         )
 

@@ -13,8 +13,14 @@ RUN = STORED / "run_v1.toml"
 def test_a_saved_trace_of_version_1():
     parsed = api.parse(STORED / "trace_v1")
     assert (parsed.run["gpus"], parsed.run["backend"]) == (4, "gloo")
-    rows = {"events": 600, "groups": 3, "steps": 12, "ranks": 4, "dependencies": 164, "timers": 0, "counters": 0}
-    assert {name: table.height for name, table in parsed.trace.tables().items()} == rows
+    rows = {
+        "events": 600,
+        "groups": 3,
+        "steps": 12,
+        "ranks": 4,
+        "dependencies": 164,
+    }
+    assert {name: table.height for name, table in parsed.trace.tables().items() if table.height} == rows
     assert api.replay(parsed.trace).baseline_step_s == pytest.approx(0.33, rel=0.01)
 
 

@@ -9,19 +9,21 @@ from commtrace.analysis.coverage import further_hints, not_measurable
 from commtrace.analysis.findings import Evidence, findings_of
 from commtrace.analysis.findings.straggler import gpu_hours_per_day
 from commtrace.analysis.hang import stuck_groups
+from commtrace.analysis.phases import phase_changes
 from commtrace.analysis.results import Diagnosis, RankFigures
 from commtrace.analysis.run import Run
 from commtrace.analysis.stragglers.blame import Straggling, straggling_of
 from commtrace.analysis.stragglers.suspects import Arrivals, arrivals_of
 from commtrace.analysis.verdict import verdict_of
+from commtrace.trace.steps import run_phases
 
 
 def diagnose(run: Run) -> Diagnosis:
     accounts, transfers = accounts_of(run), timed_transfers(run)
     bandwidth, judged = judge_bandwidth(run, transfers)
     arrivals = arrivals_of(run, accounts)
-    straggling = straggling_of(run, arrivals) if arrivals else None
-    evidence = Evidence(run, accounts, transfers, judged, straggling, stuck_groups(run))
+    straggling = straggling_of(run, arrivals, accounts) if arrivals else None
+    evidence = Evidence(run, accounts, transfers, judged, straggling, stuck_groups(run), phase_changes(run))
     findings, found, breakdown = findings_of(evidence), straggling or Straggling([]), accounts.breakdown
     if breakdown and found.free_speedup:  # A replay also sees that the next slowest rank then sets the pace.
         breakdown = msgspec.structs.replace(breakdown, free_speedup=found.free_speedup)
@@ -31,6 +33,8 @@ def diagnose(run: Run) -> Diagnosis:
         run=run.facts.known(),
         origins=run.facts.origins,
         steps=run.stats,
+        phases=run_phases(run.trace),
+        phase_changes=evidence.changes,
         breakdown=breakdown,
         timers=timer_times(run),
         overlap=accounts.overlap,

@@ -8,6 +8,7 @@ import msgspec
 from commtrace.runtime.result import Result
 from commtrace.trace.facts import Origin
 from commtrace.trace.operations import Op
+from commtrace.trace.phases import RunPhase
 from commtrace.trace.steps import StepStats
 
 
@@ -155,6 +156,14 @@ class Blame(msgspec.Struct, frozen=True, kw_only=True):
     slowdown: float | None  # Of a run in which only these ranks keep their recorded times.
 
 
+class PhaseChange(msgspec.Struct, frozen=True):
+    """A lasting change of pace."""
+
+    before: RunPhase
+    after: RunPhase
+    causes_s: dict[str, float]  # The main ones, named as in `compare`. Empty where the input cannot tell.
+
+
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     kind: str
     message: str
@@ -197,7 +206,9 @@ class Diagnosis(Result, msgspec.Struct, frozen=True, kw_only=True):
     verdict: list[str]  # A few plain sentences, the answer first.
     run: dict[str, Any]
     origins: dict[str, Origin]
-    steps: StepStats
+    steps: StepStats  # Of the last phase.
+    phases: list[RunPhase]
+    phase_changes: list[PhaseChange]
     breakdown: Breakdown | None
     timers: list[TimerTime]
     overlap: float | None  # Of all ranks' communication time.

@@ -16,7 +16,7 @@ from commtrace.trace.facts import Facts, describe
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import Role
 from commtrace.trace.schema import Kind, Phase, Timing
-from commtrace.trace.steps import steady_step_times, step_stats
+from commtrace.trace.steps import step_stats, steps_with_events
 from commtrace.training.mesh import Mesh, mesh_of
 
 if TYPE_CHECKING:
@@ -66,12 +66,7 @@ class Run:
 
     @cached_property
     def steps(self) -> pl.DataFrame | None:
-        """The steady steps that hold timed events, as `step_times`; None if events cannot be told by their step."""
-        timed = self.trace.events.lazy().filter(pl.col("duration_ns").is_not_null(), pl.col("phase") == Phase.TRAINING)
-        seen = timed.select(pl.col("step").unique()).collect()
-        steps = steady_step_times(self.trace).join(seen, on="step", how="semi")
-        rolled_up = timed.select((pl.col("step").is_null() & (pl.col("calls") > 1)).any()).collect().item()
-        return None if steps.is_empty() or rolled_up else steps
+        return steps_with_events(self.trace)
 
     @cached_property
     def steady(self) -> pl.Expr:

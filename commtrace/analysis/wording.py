@@ -1,6 +1,9 @@
 """Phrases that the findings, the verdicts and the views share."""
 
+from commtrace.analysis.results import PhaseChange
 from commtrace.runtime.units import format_bytes, format_calls, format_percent, format_seconds
+from commtrace.runtime.words import listed
+from commtrace.trace.phases import Cause
 
 PART_NAMES = {
     "compute": "compute",
@@ -32,3 +35,13 @@ def call_text(op: str, size_bytes: float | None) -> str:
 
 def time_and_share(time_s: float, step_s: float | None) -> str:
     return format_seconds(time_s) + (f" ({format_percent(time_s / step_s)} of the step)" if step_s else "")
+
+
+def change_text(change: PhaseChange) -> str:
+    before, after = change.before, change.after
+    since = f"{'the restart at ' if after.cause == Cause.RESTART else ''}step {after.first_step:,}"
+    causes = [f"{CAUSE_NAMES[name]} ({format_seconds(abs(time_s))})" for name, time_s in change.causes_s.items()]
+    return (
+        f"From {since}{f' ({after.began})' if after.began else ''}, a step takes {format_seconds(after.median_s)} "
+        f"where it took {format_seconds(before.median_s)}{f', mainly through {listed(causes)}' if causes else ''}."
+    )

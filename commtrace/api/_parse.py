@@ -30,7 +30,7 @@ def parse(
         trace = sharing.trace(trace) if anonymize else trace
         if output:
             save_trace(trace, sharing.output(output, SAVED_TRACE))
-    stats = step_stats(trace)
+    stats = step_stats(trace, every_pace=True)
     if stats.stall_s:
         mean, median = format_seconds(stats.mean_s), format_seconds(stats.median_s)
         trace = trace.warn(f"Stalls lift the mean step ({mean}) well above the median ({median}).")

@@ -1,5 +1,7 @@
 """The `commtrace` command. Each module of `commands` reads its options, calls `commtrace.api` and prints its result."""
 
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -12,6 +14,7 @@ import click
 from commtrace import __version__
 from commtrace.cli import commands
 from commtrace.runtime.errors import CommtraceError
+from commtrace.runtime.garbage import rare_collections
 from commtrace.runtime.threads import limit_threads
 from commtrace.runtime.words import printable
 
@@ -65,8 +68,10 @@ def run() -> None:
     limit_threads(sys.argv[1:])
     # As an exception, a scheduler's signal stops the workers and removes what is half written.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    atexit.register(gc.freeze)  # Python would walk every object once more as it exits.
     try:
-        main(prog_name="commtrace")
+        with rare_collections():
+            main(prog_name="commtrace")
     except OSError as error:  # Of --help and --version, which are printed before any command is invoked.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(f"Error: standard output: {error.strerror}")

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, Self
 
 import msgspec
@@ -10,6 +11,7 @@ import polars as pl
 from commtrace.runtime.words import counted
 from commtrace.trace.facts import Facts
 from commtrace.trace.notes import Code, Level, Note, note_of
+from commtrace.trace.phases import phased
 from commtrace.trace.schema import TABLES, Kind, conform
 
 
@@ -34,6 +36,7 @@ class Trace:
     dependencies: pl.DataFrame
     timers: pl.DataFrame
     counters: pl.DataFrame
+    attempts: pl.DataFrame
     notes: tuple[Note, ...] = ()
     inputs: tuple[Input, ...] = ()
     # Never saved: where all that was read for it lies, which nothing may overwrite, and every file that it may name.
@@ -80,6 +83,10 @@ class Trace:
     @property
     def hints(self) -> tuple[str, ...]:
         return tuple(note.text for note in self.notes if note.level is Level.HINT)
+
+    @cached_property
+    def phased_steps(self) -> pl.DataFrame:
+        return phased(self.steps)
 
     @property
     def files(self) -> list[str]:

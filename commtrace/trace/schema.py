@@ -89,8 +89,12 @@ STEPS: Schema = {
     "steps": pl.Int64(),
     "start_ns": pl.Int64(),
     "duration_ns": pl.Int64(),  # Of one step.
+    "batch": pl.Int64(),  # The global batch, where each step states it.
     "warmup": pl.Boolean(),  # Left out of the steady state.
 }
+
+# The steps of the earlier attempts from which a job was resumed. The first attempt is 1.
+ATTEMPTS: Schema = {"attempt": pl.Int32(), **STEPS}
 
 RANKS: Schema = {
     "rank": pl.Int32(),
@@ -126,6 +130,7 @@ TABLES = {
     "dependencies": DEPENDENCIES,
     "timers": TIMERS,
     "counters": COUNTERS,
+    "attempts": ATTEMPTS,
 }
 
 # What a column holds when a parser leaves it out.

@@ -3,7 +3,10 @@
 import msgspec
 import polars as pl
 
+from commtrace.runtime.units import format_seconds
 from commtrace.trace.model import Trace
+from commtrace.trace.phases import Cause, RunPhase, job_steps, phased, phases_of
+from commtrace.trace.schema import Phase, Timing
 
 # Below this, the mean's lead over the median is ordinary jitter and not worth a remark.
 _STALL_THRESHOLD = 0.05
@@ -25,29 +28,47 @@ class StepStats(msgspec.Struct, frozen=True):
         return self.mean_s - self.median_s
 
 
-def step_times(trace: Trace) -> pl.DataFrame:
-    """The job's `step`, `steps`, `warmup` and `duration_s`, in order.
-
-    Ranks do not begin a step together, but over several steps none can outrun the others, so their mean is taken.
-    """
-    return (
-        trace.steps.group_by("step")
-        .agg(pl.col("steps").max(), pl.col("warmup").any(), duration_s=pl.col("duration_ns").mean() / 1e9)
-        .sort("step")
-    )
-
-
 def steady_step_times(trace: Trace) -> pl.DataFrame:
-    """The timed rows of `step_times` after the warm-up, or all of them if the input ends within it."""
-    timed = step_times(trace).filter(pl.col("duration_s") > 0)
-    steady = timed.filter(~pl.col("warmup"))
-    return timed if steady.is_empty() else steady
+    """The rows of `phases.phased` in the last phase, or all of them if the input ends within its warm-up."""
+    rows = trace.phased_steps
+    return rows.filter(pl.col("phase") == pl.col("phase").max()) if rows["phase"].count() else rows
 
 
-def step_stats(trace: Trace) -> StepStats:
-    """The user's `step_s` and `steps` take the place of the input's own."""
-    count = trace.facts.steps or int(step_times(trace)["steps"].sum()) or None
+def steps_with_events(trace: Trace) -> pl.DataFrame | None:
+    """The steady steps that hold their timed events. None if there are none, or a summary adds calls to them."""
+    timed = trace.events.lazy().filter(pl.col("duration_ns").is_not_null(), pl.col("phase") == Phase.TRAINING)
+    of_totals = pl.col("step").is_null() & (pl.col("calls") > 1) & (pl.col("timing") != Timing.CALL)
+    seen = timed.select("step", of_totals=of_totals).unique().collect()
+    steps = steady_step_times(trace).join(seen, on="step", how="semi")
+    return None if steps.is_empty() or seen["of_totals"].any() else steps
+
+
+def run_phases(trace: Trace) -> list[RunPhase]:
+    """With those of the earlier attempts."""
+    earlier = trace.attempts.sort("attempt").partition_by("attempt")
+    tables = [*map(phased, earlier), trace.phased_steps]
+    return [phase for number, rows in enumerate(tables) for phase in phases_of(rows, resumed=number > 0)]
+
+
+def standing_of(trace: Trace) -> str | None:
+    """Which steps a prediction stands on, where the log holds others that are no warm-up."""
+    if not trace.phased_steps["phase"].max() or trace.facts.step_s is not None:
+        return None
+    phases = phases_of(trace.phased_steps)
+    last = phases[-1]
+    then, now = (
+        format_seconds(phase.median_s) + (f" at a batch of {phase.global_batch:,}" if last.cause == Cause.BATCH else "")
+        for phase in phases[-2:]
+    )
+    return f"The figures stand on the last steady phase, steps {last.range}, which take {now}; before, {then}."
+
+
+def step_stats(trace: Trace, every_pace: bool = False) -> StepStats:
+    """Of the last phase, or of all with its batch. The user's `step_s` and `steps` take the place of the input's."""
+    count = trace.facts.steps or int(job_steps(trace.steps)["steps"].sum()) or None
     steady = steady_step_times(trace)
+    if every_pace and steady["phase"].max():
+        steady = trace.phased_steps.drop_nulls("phase").filter(pl.col("batch").eq_missing(pl.col("batch").last()))
     if trace.facts.step_s is not None or steady.is_empty():
         return StepStats(count, trace.facts.step_s, trace.facts.step_s)
     duration, steps = pl.col("duration_s"), pl.col("steps")

@@ -110,7 +110,7 @@ def open_trace(folder: Path) -> Trace:
             header = msgspec.json.decode(text, type=_HeaderOfVersion1).migrated()
         else:
             header = msgspec.json.decode(text, type=_Header)
-        names = TABLES.keys() - {"counters"} if version == 1 else TABLES
+        names = TABLES.keys() - {"counters", "attempts"} if version == 1 else TABLES
         tables = {name: _read_parquet(folder / f"{name}.parquet") for name in names}
         return Trace.of(header.facts, notes=header.notes, inputs=header.inputs).replace(**tables)
     except (OSError, KeyError, ValueError, pl.exceptions.PolarsError) as error:

@@ -61,22 +61,29 @@ def line_chunks(source: Source) -> Iterator[bytes]:
     return _whole_lines(map(_unwrapped, chunks), source) if _DOCKER_RECORD.match(source.head) else chunks
 
 
-def _whole_lines(blocks: Iterator[bytes], source: Source) -> Iterator[bytes]:
-    chunk = rest = b""
-    for block in blocks:
+class WholeLines:
+    """Holds back the end of a piece of text until its line is complete."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self.rest = name, b""
+
+    def add(self, block: bytes) -> bytes:
         end = block.rfind(b"\n") + 1
-        if len(rest) + (block.find(b"\n") if end else len(block)) > MAX_LINE_BYTES:
+        if len(self.rest) + (block.find(b"\n") if end else len(block)) > MAX_LINE_BYTES:
             raise InputError(
-                f"{source.name}: has a line of over {MAX_LINE_BYTES // 2**20} MiB, so it is no text log; "
+                f"{self._name}: has a line of over {MAX_LINE_BYTES // 2**20} MiB, so it is no text log; "
                 "if it is one, remove that line"
             )
-        if end:
-            chunk, rest = rest + block[:end], block[end:]
-            yield chunk
-        else:
-            rest += block
-    if rest:
-        yield _without_cut_number(rest, chunk[-(2**18) :], source) + b"\n"
+        chunk, self.rest = (self.rest + block[:end], block[end:]) if end else (b"", self.rest + block)
+        return chunk
+
+
+def _whole_lines(blocks: Iterator[bytes], source: Source) -> Iterator[bytes]:
+    lines, chunk = WholeLines(source.name), b""
+    for chunk in filter(None, map(lines.add, blocks)):
+        yield chunk
+    if lines.rest:
+        yield _without_cut_number(lines.rest, chunk[-(2**18) :], source) + b"\n"
 
 
 def _as_utf8(source: Source) -> Iterator[bytes]:

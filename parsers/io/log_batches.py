@@ -18,7 +18,7 @@ _MOST_THREADS = 4
 
 
 class Batch(NamedTuple):
-    sifted: dict[str, list[pl.DataFrame]]  # Records by format.
+    sifted: dict[str, pl.DataFrame]  # Records by format.
     lines: pl.DataFrame | None  # The other lines, as a block.
     last_line: int
 
@@ -35,12 +35,15 @@ def batches(source: Source, file: int, formats: Sequence[LogFormat], wrap_width:
 
     def batch() -> Batch:
         text = b"".join(rest)
-        return Batch(records, cleaner.clean(text, pl.concat(numbers)) if text else None, done)
+        of_file = pl.lit(file, pl.UInt32).alias("file")
+        sifted = {name: pl.concat(parts).select(of_file, pl.all()) for name, parts in records.items()}
+        return Batch(sifted, cleaner.clean(text, pl.concat(numbers)) if text else None, done)
 
     for name, sifted in _sifted_chunks(line_chunks(source), sieves):
         if name:
-            numbered = sifted.records.with_columns(pl.col("line") + (done + 1))
-            records.setdefault(name, []).append(numbered.insert_column(0, pl.lit(file, pl.UInt32).alias("file")))
+            # Series, and not expressions: planning a query would take longer than this work.
+            numbered = sifted.records.replace_column(0, sifted.records["line"] + (done + 1))
+            records.setdefault(name, []).append(numbered)
         rest.append(sifted.rest)
         numbers.append(sifted.rest_lines + (done + 1))
         done += sifted.records.height + sifted.rest_lines.len()

@@ -46,7 +46,7 @@ def _scan(source: Source, file: int) -> tuple[dict[str, pl.DataFrame], int]:
     for batch in batches(source, file, log_formats(), _wrapped_at(source)):
         lines, scanned = batch.last_line, {} if batch.lines is None else scan_block(batch.lines)
         for name, records in found.items():
-            records.add([*batch.sifted.get(name, []), scanned.get(name, pl.DataFrame())])
+            records.add(tables[name] for tables in (batch.sifted, scanned) if name in tables)
             records.bound()
     return {name: records.table() for name, records in found.items() if records.parts}, lines
 

@@ -114,6 +114,16 @@ class Source:
             self.warn(f"{self.name} is {damage}; what comes before that point was read.")
 
 
+@dataclasses.dataclass(frozen=True)
+class StreamSource(Source):
+    """One that can be read only once, of which the start was kept."""
+
+    start: bytes = b""
+
+    def blocks(self, size_bytes: int = BLOCK_BYTES, *, at_newlines: bool = False) -> Iterator[bytes]:
+        return _in_blocks([self.start], size_bytes)
+
+
 def why_unusable(source: Source) -> str | None:
     """For a source in which no format found anything: the error's text, unless it is simply text of another kind."""
     if not source.head and source.warnings:

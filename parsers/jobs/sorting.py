@@ -131,6 +131,11 @@ def choose_job(jobs: Sequence[Job], run: int | None) -> tuple[Job, list[str]]:
     return chosen, [f"{_holding(jobs)}; this is run {jobs.index(chosen) + 1}{why}{which}. Choose another with --run."]
 
 
+def earlier_attempts(jobs: Sequence[Job], job: Job) -> list[Job]:
+    """The oldest first."""
+    return [other for other in jobs[: jobs.index(job)] if other.has_steps and _is_superseded(other, job)]
+
+
 def _clues(piece: Piece) -> Clues:
     clues = piece.clues or Clues()
     # Benchmarks are run as many jobs on purpose.

@@ -41,7 +41,7 @@ def _chunk_share(state: State, transfer: int) -> float:
 
 
 @inlined_kernel
-def _start(state: State, costs: Costs, index: int, compressed: bool) -> None:
+def start_chunk(state: State, costs: Costs, index: int, compressed: bool) -> None:
     flow = state.flows[index]
     task, way, part = state.tasks[flow["transfer"]], state.ways[flow["route"]], _chunk_share(state, flow["transfer"])
     task["begun"] += 1
@@ -76,7 +76,7 @@ def admit(state: State, costs: Costs, links: Links, board: Board, rules: Rules, 
         flow = flows[index]
         if flow["queue"] == NONE or not state.ways[flow["route"]]["gpus"]:
             if flow["stage"] == HELD:
-                _start(state, costs, index, False)
+                start_chunk(state, costs, index, False)
         elif flow["stage"] != HELD:
             closed |= rules.rounds
             if rules.exclusive:
@@ -107,7 +107,7 @@ def admit(state: State, costs: Costs, links: Links, board: Board, rules: Rules, 
         index = state.runs[job]["first_flow"]
         while index != NONE:
             if flows[index]["stage"] == HELD:
-                _start(state, costs, index, rules.compression and not _tied(board.jobs[job]["priority"], top))
+                start_chunk(state, costs, index, rules.compression and not _tied(board.jobs[job]["priority"], top))
                 if rules.exclusive:
                     _hold(links, board, flows[index]["route"], int64(job))
             index = flows[index]["next"]

@@ -1,7 +1,7 @@
 """Jobs under one scheduler. The caller starts each, says which links its routes fill, and moves the clock."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from commtrace.replay.engine.board import JOB, Board, Records
 from commtrace.replay.engine.compiling import taking_kernel
 from commtrace.replay.engine.heap import ENTRY, push
 from commtrace.replay.engine.job import Job
+from commtrace.replay.engine.levels import Levels, levels_of
 from commtrace.replay.engine.links import Links, Loads, Unsigned, links_from, own_loads
 from commtrace.replay.engine.order import order_of
 from commtrace.replay.engine.policy import Policy
@@ -20,6 +21,7 @@ from commtrace.replay.engine.scheduled_loop import advance, unranked
 from commtrace.replay.engine.sharing import CAPACITY, FLOW
 from commtrace.replay.engine.state import CLOCK, NONE, QUEUE, RUN, WAY, Rules, State
 from commtrace.replay.engine.streams import Costs, blank_progress
+from commtrace.replay.engine.unranked_loop import advance_unranked, no_flights
 from commtrace.replay.workload import Floats, Indices, Timeline
 from commtrace.runtime.errors import UsageError
 from commtrace.runtime.units import format_bytes
@@ -48,6 +50,15 @@ def check_chunks(jobs: Sequence[Job], policy: Policy) -> None:
 
 # Totals are padded to whole rounds of a vectorised loop, whose remainder would cost more than the padding.
 _VECTOR = 16
+_STALE_SHARE = 0.25
+
+
+class _Network(NamedTuple):
+    links: Links
+    levels: Levels
+    capacity: Records
+    board: Board
+    running: Unsigned
 
 
 class Simulation:
@@ -75,8 +86,12 @@ class Simulation:
         self._jobs, self._rates = np.zeros(len(jobs), JOB), np.ones(len(self.state.ways))
         self._loads: dict[int, list[Loads]] = {}  # Of the running jobs, per route.
         self._ports: dict[int, set[Any]] = {}
-        self._network: tuple[Links, Records, Board, Unsigned] | None = None
+        self._network: _Network | None = None
+        self._dropped: set[Hashable] = set()
+        self._changes = 0  # Jobs that have started or ended since those links were dropped.
         self._advance: Any = None
+        is_ranked = policy.rank or policy.rounds or self._rules.exclusive
+        self._flights = None if is_ranked else no_flights(len(self.state.tasks), len(self.state.ways))
 
     @property
     def now_s(self) -> float:
@@ -117,6 +132,8 @@ class Simulation:
             {(job, name): load for name, load in own.items()} | dict(shared)
             for own, shared in zip(own_loads(routes), port_loads, strict=True)
         ]
+        self._dropped.difference_update(*self._loads[job])
+        self._changes += 1
         self._rates[self._first_route[job] : self._first_route[job + 1]] = [rate or 1.0 for rate in rates]
         ways["groups"] = [route.groups for route in routes]
         ways["gpus"] = [bool(on) * r.groups * len(r.members) for r, on in zip(routes, port_loads, strict=True)]
@@ -130,17 +147,26 @@ class Simulation:
     def advance(self, until_s: float = np.inf) -> list[int]:
         """Moves the clock towards `until_s`, stopping early now and then. Gives the jobs that have just ended."""
         self._network = self._network or self._network_now()
-        links, capacity, board, running = self._network
-        arguments = self._order, self._costs, self._progress, self.state, self._rules, links, capacity, board, running
-        self._advance = self._advance or taking_kernel(advance, board, *arguments, 0.0)
-        self._advance(self._rank, *arguments, float(until_s))
+        links, levels, capacity, board, running = self._network
+        arguments = self._order, self._costs, self._progress, self.state, self._rules, links
+        if self._flights:
+            advance_unranked(*arguments, levels, self._flights, float(until_s))
+        else:
+            self._advance = self._advance or taking_kernel(advance, board, *arguments, capacity, board, running, 0.0)
+            self._advance(self._rank, *arguments, capacity, board, running, float(until_s))
         if self.now_s == np.inf:
             raise StuckError("the scheduled replay cannot finish; try it with the scheduler fair")
-        ended = [job for job in self._loads if self.state.runs[job]["mark"] == self._first_mark[job + 1]]
+        has_ended = self.state.runs["mark"][running] == self._first_mark[1:][running]
+        ended: list[int] = np.sort(running[has_ended]).tolist()
         for job in ended:
             del self._loads[job], self._ports[job]
-            self._network = None
+            self._changes += 1
+        self._network = None if self._is_stale() else self._network._replace(running=running[~has_ended])
         return ended
+
+    def _is_stale(self) -> bool:
+        """Links that decide nothing only cost time, and so does looking for them after every change."""
+        return self._changes > _STALE_SHARE * len(self._loads)
 
     def _join_graphs(self, graphs: Sequence[Released]) -> None:
         first_stream, transfers = _firsts([graph.streams for graph in graphs]), int(self._first_transfer[-1])
@@ -196,20 +222,24 @@ class Simulation:
             rising=np.empty(room, np.int32),
         )
 
-    def _network_now(self) -> tuple[Links, Records, Board, Unsigned]:
+    def _network_now(self) -> _Network:
         """The links of the running jobs, and the scheduler's view of them."""
         named = set().union(*self._ports.values())
-        dropped = idle_links([loads for own in self._loads.values() for loads in own], named)
-        ports = sorted(named - dropped)
+        if self._is_stale():
+            self._dropped = idle_links([loads for own in self._loads.values() for loads in own], named)
+            self._changes = 0
+        ports = sorted(named - self._dropped)
+        numbers = {port: number for number, port in enumerate(ports)}
         loads_by_route: list[Loads] = [{}] * len(self.state.ways)
         uses = np.zeros((len(self.jobs), len(ports)), np.bool_)
         for job, own in self._loads.items():
             routes = slice(self._first_route[job], self._first_route[job + 1])
-            loads_by_route[routes] = [_without(loads, dropped) for loads in own]
-            uses[job] = [port in self._ports[job] for port in ports]
+            loads_by_route[routes] = [_without(loads, self._dropped) for loads in own]
+            uses[job, [numbers[port] for port in self._ports[job] - self._dropped]] = True
         links = links_from(loads_by_route, self._rates.tolist(), ports)
         running = np.array(sorted(self._loads, key=lambda job: (self._jobs[job]["priority"], job)), np.uint32)
-        return links, np.zeros(links.links, CAPACITY), board_of(self._jobs, uses, self._weighting), running
+        board = board_of(self._jobs, uses, self._weighting)
+        return _Network(links, levels_of(links), np.zeros(links.links, CAPACITY), board, running)
 
 
 def board_of(jobs: Records, uses: NDArray[np.bool_], weighting: int) -> Board:

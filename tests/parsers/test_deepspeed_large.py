@@ -63,7 +63,13 @@ def as_if_large(monkeypatch):
             log_batches: {"SIFT_FROM_BYTES": 0, "_BATCH_LINES": 150},
             lines: {"CHUNK_BYTES": 2**14},
             logs: {"_CONDENSE_ROWS": 150},
-            condense: {"KEPT_CALLS": 50, "KEPT_STEPS": 4, "MOST_KEPT_CALLS": 80, "KEPT_STEP_LINES": 20, "THINNING": 7},
+            condense: {
+                "KEPT_CALLS": 50,
+                "KEPT_LINES": 48,
+                "WINDOW_LINES": (10, 48),
+                "KEPT_STEP_LINES": 20,
+                "THINNING": 7,
+            },
         }.items():
             for name, value in values.items():
                 monkeypatch.setattr(module, name, value)
@@ -96,7 +102,7 @@ def test_rolling_calls_up_keeps_every_count_and_total(write, as_if_large, log):
     plain = api.parse(path)
     as_if_large()
     rolled = api.parse(path)
-    assert rolled.trace.events.height < plain.trace.events.height / 3
+    assert rolled.trace.events.height < plain.trace.events.height * 0.7
     assert any("counted by operation" in warning for warning in rolled.trace.warnings)
     assert (rolled.run, rolled.trace.inputs) == (plain.run, plain.trace.inputs)
     assert (rolled.step_stats.count, rolled.step_stats.median_s) == (60, approx(0.3))
@@ -104,4 +110,5 @@ def test_rolling_calls_up_keeps_every_count_and_total(write, as_if_large, log):
         assert (ours.phase, ours.size_bytes, ours.calls) == (theirs.phase, theirs.size_bytes, theirs.calls)
         assert (ours.total_s, ours.p99_s) == (approx(theirs.total_s), approx(theirs.p99_s, rel=0.005))
     # The steps that keep their calls keep all of them.
-    assert set(rolled.trace.events.drop_nulls("step")["step"].value_counts()["count"]) == {11}
+    by_step = rolled.trace.events.group_by("step").agg(pl.col("calls").sum()).join(rolled.trace.steps, on="step")
+    assert set(by_step["calls"] / by_step["steps"]) == {11} and 60 in by_step["step"]

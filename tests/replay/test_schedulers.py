@@ -160,6 +160,17 @@ def test_bytes_are_conserved(name, options):
     assert bool(simulation.state.runs["compressed_bytes"].sum()) == ("compression" in options)
 
 
+def flows_of(simulation):
+    if (flights := simulation._flights) is None:
+        return simulation.state.flows[: simulation.state.clock[0]["flows"]]
+    chained = [transfer for transfer in flights.lanes["first_flow"] if transfer >= 0]
+    for transfer in chained:
+        chained += [flights.flows[transfer]["next"]] * bool(flights.flows[transfer]["next"] >= 0)
+    flows = flights.flows[chained]
+    flows["speed"] = flights.lanes["speed"][flows["route"]]
+    return flows
+
+
 @pytest.mark.parametrize(("name", "options"), VARIANTS, ids=str)
 def test_no_link_is_overfull_and_none_that_a_flow_could_use_is_idle(name, options):
     entries, policy, slowed = random_entries(21, together=True), variant(name, options), 0
@@ -172,7 +183,7 @@ def test_no_link_is_overfull_and_none_that_a_flow_could_use_is_idle(name, option
     while simulation.passes_done < sum(passes for *_, passes in entries):
         if simulation.advance(simulation.now_s + 0.0537):
             continue
-        flows = simulation.state.flows[: simulation.state.clock[0]["flows"]]
+        flows = flows_of(simulation)
         sending, used = flows[flows["stage"] == SENDING], {}
         for flow in sending:
             for link, load in loads[flow["route"]].items():

@@ -12,13 +12,13 @@ from commtrace.training.build import missing_for_job
 __all__ = ["Accounts", "accounts_of"]
 
 
-def accounts_of(run: Run) -> Accounts:
+def accounts_of(run: Run, may_model: bool = True) -> Accounts:
     """A timeline, else the calls' own times, else the models, else the framework's timers."""
     if run.has_timeline:
         return measured_accounts(run)
     if logged := logged_accounts(run):
         return logged
-    if lacking := _lacking_for_model(run):
+    if (lacking := _lacking_for_model(run)) or not may_model:
         return timer_accounts(run)._replace(lacking=lacking)
     from commtrace.analysis.breakdown.modelled import modelled_accounts  # Imports Numba.
 

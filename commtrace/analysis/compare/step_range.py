@@ -5,6 +5,7 @@ import re
 import polars as pl
 
 from commtrace.runtime.errors import InputError, UsageError
+from commtrace.trace.facts import Origin
 from commtrace.trace.model import Trace
 
 # 100:200, 100: or :200, both ends included.
@@ -20,9 +21,11 @@ def within_steps(trace: Trace, steps: str) -> Trace:
         first, last = trace.steps["step"].min(), trace.steps["step"].max()
         held = "it marks no steps" if first is None else f"choose from {first!s}:{last!s}"
         raise InputError(f"the input has no step in {steps}; {held}")
+    facts, batch = trace.facts.forget("step_s", "steps"), kept.sort("step")["batch"].drop_nulls().last()
     return trace.replace(
-        facts=trace.facts.forget("step_s", "steps"),
+        facts=facts.learn(Origin.MEASURED, global_batch=batch),
         steps=kept,
+        attempts=None,
         events=trace.events.filter(inside | pl.col("calls_per_step").is_not_null()),
         timers=trace.timers.filter(inside),
     )

@@ -6,7 +6,7 @@ import polars as pl
 
 from commtrace.analysis.bandwidth import Judged
 from commtrace.analysis.breakdown import Accounts
-from commtrace.analysis.results import StuckGroup
+from commtrace.analysis.results import PhaseChange, StuckGroup
 from commtrace.analysis.run import Run
 from commtrace.analysis.stragglers.blame import Straggling
 
@@ -21,6 +21,7 @@ class Evidence(NamedTuple):
     bandwidth: list[Judged]
     straggling: Straggling | None
     stuck: list[StuckGroup]
+    changes: list[PhaseChange]
 
     @property
     def step_s(self) -> float | None:

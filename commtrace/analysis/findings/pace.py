@@ -1,4 +1,4 @@
-"""Steps that lengthen over the run, and steps that stall."""
+"""A lasting slowdown, steps that lengthen over the run, and steps that stall."""
 
 import statistics
 from collections import Counter
@@ -9,9 +9,11 @@ import polars as pl
 
 from commtrace.analysis.compare.noise import Sample, noise_s
 from commtrace.analysis.findings.evidence import MATERIAL, Evidence
-from commtrace.analysis.results import Finding
+from commtrace.analysis.results import Finding, PhaseChange
+from commtrace.analysis.wording import change_text
 from commtrace.runtime.units import format_percent, format_seconds
 from commtrace.runtime.words import listed
+from commtrace.trace.phases import LEAST_CHANGE, Cause
 from commtrace.trace.steps import steady_step_times
 
 _LEAST_FOR_DRIFT = 20
@@ -28,10 +30,36 @@ _LEAST_FOR_PERIOD = 3
 
 def find(evidence: Evidence) -> Iterator[Finding]:
     steps = steady_step_times(evidence.run.trace)
+    yield from _slowdown(evidence.changes, evidence.run.stats.median_s)
     if steps.height >= _LEAST_FOR_DRIFT:
         yield from _drift(steps)
     if steps.height >= _LEAST_FOR_STALLS:
         yield from _stalls(steps[1:])  # The first may still be warming up.
+
+
+def _slowdown(changes: list[PhaseChange], step_s: float | None) -> Iterator[Finding]:
+    """One that the run has not recovered from, against its quickest phase with the same batch."""
+    alike = [change for change in changes if change.after.global_batch == changes[-1].after.global_batch]
+    if not (alike and step_s):
+        return
+    worst = max(alike, key=lambda change: change.after.median_s - change.before.median_s)
+    best = min((change.before for change in alike), key=lambda phase: phase.median_s)
+    last = alike[-1].after
+    if last.median_s < (1 + LEAST_CHANGE) * best.median_s:
+        return
+    yield Finding(
+        kind="slowdown",
+        message=change_text(worst),
+        lost_s=step_s * (1 - best.median_s / last.median_s),
+        evidence=[
+            f"The median is {format_seconds(best.median_s)} in steps {best.range}, and "
+            f"{format_seconds(last.median_s)} in steps {last.range}."
+        ],
+        remedy="Compare the nodes and settings of the two attempts."
+        if worst.after.cause == Cause.RESTART
+        else f"`commtrace compare LOG --steps-a {best.range} --steps-b {last.range}` shows each part. Look for what "
+        "happened then: a link that went down, a throttled GPU, another job on the network.",
+    )
 
 
 def _drift(steps: pl.DataFrame) -> Iterator[Finding]:
@@ -48,8 +76,8 @@ def _drift(steps: pl.DataFrame) -> Iterator[Finding]:
                 f"The median is {format_seconds(early.median)} in steps {ranges[0]}, and "
                 f"{format_seconds(late.median)} in steps {ranges[1]}."
             ],
-            remedy=f"`commtrace compare LOG --steps-a {ranges[0]} --steps-b {ranges[1]}` shows which part grew. Unless "
-            "the batch ramps up, suspect GPU temperature, memory fragmentation or garbage collection.",
+            remedy=f"`commtrace compare LOG --steps-a {ranges[0]} --steps-b {ranges[1]}` shows which part grew. "
+            "Suspect GPU temperature, memory fragmentation or garbage collection.",
         )
 
 
@@ -63,7 +91,7 @@ def _stalls(steps: pl.DataFrame) -> Iterator[Finding]:
     lost_s = float((stalled["excess_s"] * stalled["steps"]).sum()) / float(steps["steps"].sum())
     if lost_s < MATERIAL * Sample.of(steps["duration_s"]).median:
         return
-    numbers, period = stalled["step"].to_list(), _period(stalled["step"].to_list())
+    numbers, period = stalled["step"].to_list(), _period(stalled["step"].to_list(), max(stalled["steps"]))
     times = f"{len(numbers):,} times" if len(numbers) > 1 else "once"
     each = format_seconds(statistics.median(stalled["excess_s"] * stalled["steps"]))
     yield Finding(
@@ -80,8 +108,9 @@ def _stalls(steps: pl.DataFrame) -> Iterator[Finding]:
     )
 
 
-def _period(numbers: list[int]) -> int | None:
+def _period(numbers: list[int], interval: int) -> int | None:
+    """Lines that follow each other are one long stall, whatever the `interval` of steps between them."""
     if len(numbers) < _LEAST_FOR_PERIOD:
         return None
     gap, count = Counter(later - earlier for earlier, later in pairwise(numbers)).most_common(1)[0]
-    return gap if gap > 1 and count >= max(2, 0.6 * (len(numbers) - 1)) else None
+    return gap if gap > interval and count >= max(2, 0.6 * (len(numbers) - 1)) else None

@@ -56,7 +56,7 @@ def _lasting(evidence: Evidence, found: Straggling) -> Finding:
 def _replayed(evidence: Evidence, slowdown: float, ideal: str) -> str:
     hours = gpu_hours_per_day(slowdown, evidence.run.facts.gpus)
     saving = f": {format_number(hours)} GPU-hours a day" if hours else ""
-    return f"The replay takes {slowdown:.2f} times as long as with {ideal}{saving}."
+    return f"A step takes {slowdown:.2f} times as long as with {ideal}{saving}."
 
 
 def _nature(found: Straggling) -> tuple[str, str, str]:

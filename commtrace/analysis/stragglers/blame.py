@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import msgspec
 import polars as pl
 
+from commtrace.analysis.breakdown import Accounts
 from commtrace.analysis.results import Blame, Straggler
 from commtrace.analysis.run import Run
 from commtrace.analysis.stragglers.suspects import Arrivals
+from commtrace.analysis.stragglers.waits import Waits
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.words import ranks_text
 
@@ -32,15 +34,13 @@ class Straggling(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def straggling_of(run: Run, arrivals: Arrivals) -> Straggling:
+def straggling_of(run: Run, arrivals: Arrivals, accounts: Accounts) -> Straggling:
     suspects, notes = arrivals.suspects, tuple(_notes(run, arrivals))
     unpriced = Straggling(suspects, blame=tuple(_blame(run, arrivals, None)), complete=arrivals.complete, notes=notes)
     if not run.has_timeline:
         return unpriced
-    from commtrace.analysis.stragglers.recovery import Recovery  # Imports Numba.
-
     try:
-        recovery = Recovery(run.trace, [suspect.rank for suspect in suspects])
+        recovery = _recovery(run, suspects, accounts)
     except InputError as error:
         return unpriced._replace(notes=(*notes, f"The slowdown is unknown, as {error}."))
     if not suspects and (recovery.slowdown or 1) >= WORTH_BLAMING:
@@ -59,7 +59,16 @@ def straggling_of(run: Run, arrivals: Arrivals) -> Straggling:
     )
 
 
-def _blame(run: Run, arrivals: Arrivals, recovery: "Recovery | None") -> Iterator[Blame]:
+def _recovery(run: Run, suspects: list[Straggler], accounts: Accounts) -> "Recovery | Waits":
+    """Only a replay can tell a pipeline's own bubble from what a straggler adds to it."""
+    if accounts.breakdown and accounts.breakdown.parts.bubble_s is None:
+        return Waits(accounts.breakdown.step_s, accounts.parts_by_rank)
+    from commtrace.analysis.stragglers.recovery import Recovery  # Imports Numba.
+
+    return Recovery(run.trace, [suspect.rank for suspect in suspects])
+
+
+def _blame(run: Run, arrivals: Arrivals, recovery: "Recovery | Waits | None") -> Iterator[Blame]:
     """Every stage, and the hosts of the suspects, the latest first."""
     if not (arrivals.suspects or (recovery and (recovery.slowdown or 1) >= WORTH_BLAMING)):
         return

@@ -8,6 +8,7 @@ from commtrace.report.sections.bandwidth import bandwidth_section
 from commtrace.report.sections.breakdown import breakdown_section
 from commtrace.report.sections.findings import findings_section
 from commtrace.report.sections.operations import operations_section
+from commtrace.report.sections.phases import phases_section
 from commtrace.report.sections.ranks import ranks_section
 from commtrace.report.sections.run import run_text, step_figure
 from commtrace.runtime.units import format_bandwidth, format_percent, format_seconds
@@ -16,6 +17,7 @@ from commtrace.trace.facts import Origin
 
 SECTIONS: dict[str, Callable[[Diagnosis], Section]] = {
     "Findings": findings_section,
+    "Phases": phases_section,
     "The breakdown": breakdown_section,
     "Time by operation": operations_section,
     "Ranks": ranks_section,

@@ -10,14 +10,14 @@ from commtrace.runtime.units import format_seconds
 from commtrace.runtime.words import joined
 from commtrace.trace.facts import Origin
 from commtrace.trace.model import Trace
-from commtrace.trace.steps import StepStats, step_times
+from commtrace.trace.steps import StepStats
 
 _MOST_POINTS, _MOST_MARKERS = 1500, 200
 _WARMUP_OFF_SCALE = 2  # Times the slowest steady step.
 
 
 def steps_section(trace: Trace, stats: StepStats) -> Section:
-    times = step_times(trace).filter(pl.col("duration_s") > 0)
+    times = trace.phased_steps.with_columns(warmup=pl.col("phase").is_null())
     if times.height < 2:
         return section("Steps")
     steady, warmup = times.filter(~pl.col("warmup")), times.filter("warmup").head(_MOST_MARKERS)
@@ -65,5 +65,5 @@ def _note(stats: StepStats, off_scale: pl.DataFrame) -> str:
     slow = joined(
         f"step {step:,} took {format_seconds(s)}" for step, s in off_scale.head(3).select("step", "duration_s").rows()
     )
-    median = f"The dashed line is the steady median, {format_seconds(stats.median_s)}; {others}."
+    median = f"The dashed line is the median of the last steady phase, {format_seconds(stats.median_s)}; {others}."
     return median + (f" Warm-up that is off the scale is not drawn: {slow}." if slow else "")

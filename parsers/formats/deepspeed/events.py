@@ -38,9 +38,12 @@ def placed_lines(calls: pl.DataFrame, startup: Startup, steps: Steps, summary: S
         )
         by_logger |= inside
     ends = steps.ends
-    index = ends["at"].search_sorted(calls["at"], "left")
+    index, last = ends["at"].search_sorted(calls["at"], "left"), ends["at"].search_sorted(calls["last_at"], "right")
     step = pl.concat([ends["step"], pl.Series([None], dtype=pl.Int64)]).gather(index)
     calls = calls.with_columns(step=step, by_logger=by_logger, in_order=pl.col("rolled_ms").is_null())
+    # A step that shares a rolled-up record with another would look shorter of calls than it was.
+    calls = calls.with_columns(reach=pl.when(last > index, ~pl.col("in_order")).then(last).cum_max().forward_fill())
+    whole = ~(pl.col("reach").max().over("step") >= index).fill_null(False)
     phase = (
         pl.when(_AT.cast(pl.Int64) <= startup.end_at)
         .then(pl.lit(Phase.STARTUP.value))
@@ -48,10 +51,10 @@ def placed_lines(calls: pl.DataFrame, startup: Startup, steps: Steps, summary: S
         .then(pl.lit(Phase.TEARDOWN.value))
         .otherwise(pl.lit(Phase.TRAINING.value))
     )
-    # A step that is partly rolled up would look shorter of calls than it was.
-    whole = pl.col("step") < pl.col("step").filter(~pl.col("in_order")).min().fill_null(2**62)
-    return calls.with_columns(phase=phase, timing=pl.lit(Timing.CALL.value)).with_columns(
-        step=pl.when(pl.col("phase") == Phase.TRAINING, whole).then("step")
+    return (
+        calls.with_columns(phase=phase, timing=pl.lit(Timing.CALL.value))
+        .with_columns(step=pl.when(pl.col("phase") == Phase.TRAINING, whole).then("step"))
+        .drop("reach")
     )
 
 

@@ -60,6 +60,7 @@ RECORDS: dict[str, pl.DataType] = {
     "busbw_gbps": pl.Float64(),
     "repeats": pl.UInt32(),  # The lines that the record stands for.
     "rolled_ms": pl.Float64(),  # The mean time of calls that were rolled up into this record, and null on any other.
+    "last_line": pl.UInt32(),  # Of those calls.
     "step": pl.Int64(),
     "skipped": pl.Int64(),  # Steps so far that overflowed.
     "text": pl.String(),  # Of a line that is read further once its neighbours are known.

@@ -64,8 +64,8 @@ def _about_times(log: Log) -> Iterator[str]:
         yield "The summary has negative totals; for those rows, the count times the printed average was taken."
     if rolled := log.calls.drop_nulls("rolled_ms")["repeats"].sum():
         yield (
-            f"The log is long: its first {log.calls['rolled_ms'].null_count():,} calls are kept one by one, and the "
-            f"other {rolled:,} are counted by operation, size and time, without their order."
+            f"The log is long: {log.calls['rolled_ms'].null_count():,} calls from its start, its end and samples "
+            f"between are kept one by one. The other {rolled:,} are counted by operation, size and time."
         )
 
 

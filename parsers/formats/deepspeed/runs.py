@@ -63,14 +63,22 @@ def startup_of(records: pl.DataFrame) -> Startup:
 
 
 def in_order(records: pl.DataFrame) -> pl.DataFrame:
-    """One job's records, each with its position `at`: other nodes' logs, and then the parts of rank 0's by time."""
+    """One job's records: other nodes' logs, and then the parts of rank 0's by time.
+
+    Each has its position `at`, and `last_at`, that of the last record before the last of the calls that it stands for.
+    """
     if records["file"].n_unique() > 1:
         files = records.group_by("file").agg(
             trains=from_rank_0().any(), first_ms=pl.col("stamp_ms").filter(from_rank_0()).min()
         )
         by_file = records.partition_by("file", as_dict=True)
         records = pl.concat(by_file[file,] for file in files.sort("trains", "first_ms", "file")["file"])
-    return records.with_row_index("at")
+    records = records.with_row_index("at")
+    if not records["last_line"].count():
+        return records.with_columns(last_at="at")
+    start = pl.col("file").rle_id().cast(pl.Int64) * 2**32
+    end = start + pl.coalesce("last_line", "line")
+    return records.with_columns(last_at=(start + pl.col("line")).search_sorted(end, "right") - 1)
 
 
 def from_rank_0() -> pl.Expr:

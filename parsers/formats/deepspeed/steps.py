@@ -47,7 +47,7 @@ class Steps(NamedTuple):
 
     def _overflows(self, others: pl.DataFrame) -> pl.Expr:
         """Of each row, by the lines that say so, or else by the running count on the lines of `step=`."""
-        said = others.filter(is_record(Record.OVERFLOW)).select("at", count=pl.lit(1, pl.Int64))
+        said = others.filter(is_record(Record.OVERFLOW)).select("at", count=pl.col("repeats").cast(pl.Int64))
         if said.is_empty():
             rise = pl.col("skipped").diff().fill_null(pl.when(pl.col("step") == pl.col("skipped")).then("skipped"))
             said = others.filter(is_record(Record.STEP)).select("at", count=rise.fill_null(0))
@@ -123,15 +123,20 @@ def _ends(markers: pl.DataFrame, marker: Record, micro_batches: int | None, batc
 
 def _ends_in_traffic(calls: pl.DataFrame) -> pl.DataFrame:
     """With no markers, a step ends at the optimizer's scalar all-reduces, if they come round regularly."""
-    ordered = calls.filter(pl.col("rolled_ms").is_null()).with_row_index("index")
-    found = ordered.filter(_ends_a_step(ordered))
-    lengths = found["index"].diff().drop_nulls().value_counts().sort("count", "index")
-    if found.height < 3 or 2 * lengths["count"][-1] < found.height - 1:
+    rolled = pl.col("rolled_ms").is_not_null()
+    ordered = calls.with_columns(
+        index=pl.col("repeats").cast(pl.Int64).cum_sum(),
+        gaps=rolled.cum_sum(),
+        is_cut=rolled.shift(-1, fill_value=False),
+    ).filter(~rolled)
+    found = ordered.filter(_ends_a_step(ordered), ~pl.col("is_cut"))
+    length, is_unbroken = pl.col("index").diff(), pl.col("gaps").diff() == 0
+    lengths = found.select(length.filter(is_unbroken))["index"].value_counts().sort("count", "index")
+    if lengths["count"].sum() < 2 or 2 * lengths["count"][-1] < lengths["count"].sum():
         return pl.DataFrame(schema=_ENDS)
-    ends = found.select("at", steps=1, stamp_ms="stamp_ms")
-    if ordered.height < calls.height:  # Calls that were rolled up still tell how many more steps there were.
-        more = round((int(calls["repeats"].sum()) - found["index"][-1]) / lengths["index"][-1])
-        ends = ends.vstack(pl.DataFrame([(calls["at"][-1], max(1, more), None)], ends.schema, orient="row"))
+    # Calls that were rolled up still tell how many steps there were.
+    steps = pl.when(~is_unbroken).then((length / lengths["index"][-1]).round().clip(1)).otherwise(1)
+    ends = found.select("at", "stamp_ms", steps=steps.cast(pl.Int64))
     return ends.with_columns(step=pl.col("steps").cum_sum(), own_ms=None).select(*_ENDS).cast(_ENDS)
 
 

@@ -48,7 +48,7 @@ def build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions
     )
     return Trace.of(
         facts,
-        steps=steps.drop("batch"),
+        steps=steps,
         ranks=_ranks(records, facts),
         timers=_after_warm_up(timers, steps),
         warnings=_warnings(batches),
@@ -63,13 +63,12 @@ def arguments_of(records: pl.DataFrame, lines: pl.DataFrame) -> Arguments:
 
 
 def _steps(records: pl.DataFrame, lines: pl.DataFrame, arguments: Arguments) -> pl.DataFrame:
-    """As `schema.STEPS`, with the `batch` of each."""
     begins = bool(arguments) or len(of_kind(records, Record.GROUP, Record.MILESTONE, Record.MEMORY)) > 0
     if len(lines) or (of_nemo := nemo_lines(records)).is_empty():
         return steps_of(lines, arguments.count("log_interval"), begins)
     window = nemo_config(records).get("exp_manager.step_timing_kwargs.buffer_size", "")
     steps = nemo_steps(of_nemo, int(window) if re.fullmatch("[1-9][0-9]{0,3}", window) else None)
-    return steps_table(steps, begins).with_columns(steps["batch"])
+    return steps_table(steps, begins)
 
 
 def _facts(records: pl.DataFrame, arguments: Arguments) -> Facts:

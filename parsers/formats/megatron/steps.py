@@ -4,7 +4,7 @@ import polars as pl
 
 from commtrace.parsers.formats.megatron.scan import Record
 from commtrace.parsers.io.shapes import NUMBER, number, of_kind
-from commtrace.parsers.step_marks import LONGEST_STEP_S, steps_table, warming_up
+from commtrace.parsers.step_marks import LONGEST_STEP_S, seconds_of, steps_table, warming_up
 
 # A number counts only if something follows it, so a line that was cut short gives none.
 # elapsed time per iteration (ms): 1250.0 |     elapsed_time_per_iteration_ms=1250.0 |     (ms): 1250.0/1900.0 |
@@ -15,6 +15,7 @@ _SECONDS = rf"per iteration \(s\): *({NUMBER})[ |]"
 _BATCH = r"global[ _]batch[ _]size[:=] *([0-9]+) ?\|"
 # [2025-01-01 10:00:00.123456] iteration: core 0.16 added the microseconds.
 _CORE_0_16 = r"^\[[^\]]*\.[0-9]+\]"
+_STAMP = r"^\[(20[0-9-]{8} [0-9:.]{8,15})\]"
 _SKIPPED = r"number[ _]of[ _]skipped[ _]iterations[:=] *([0-9]+) ?\|"
 # A step that overflows runs no optimizer. An interval with this share of such steps is not one of training.
 _SKIPPED_SHARE = 0.1
@@ -31,6 +32,7 @@ def iterations(records: pl.DataFrame) -> pl.DataFrame:
             duration_s=duration_s,
             batch=number(line.str.extract(_BATCH)).cast(pl.Int64),
             skipped=number(line.str.extract(_SKIPPED)).fill_null(0),
+            end_s=seconds_of(line.str.extract(_STAMP)),
             cumulative=line.str.contains(_CORE_0_16),
         )
         .filter(pl.col("step").is_not_null(), pl.col("duration_s").is_between(0, LONGEST_STEP_S, closed="right"))
@@ -38,7 +40,7 @@ def iterations(records: pl.DataFrame) -> pl.DataFrame:
 
 
 def steps_of(lines: pl.DataFrame, log_interval: int | None, begins: bool) -> pl.DataFrame:
-    """The Trace's steps, and the `batch` of each. Several ranks, or a redrawn bar, may repeat a line."""
+    """The Trace's steps. Several ranks, or a redrawn bar, may repeat a line."""
     lines = lines.unique("step", keep="last").sort("step")
     gaps = pl.col("step").diff()
     lines = lines.with_columns(steps=gaps.fill_null(_first_interval(lines, log_interval)))
@@ -47,8 +49,8 @@ def steps_of(lines: pl.DataFrame, log_interval: int | None, begins: bool) -> pl.
     lines = lines.with_columns(duration_s=_own_duration_s())
     is_early = warming_up(begins).first() & _second_line_repeats_first() & (pl.len() > 2)
     is_skipped = pl.col("skipped") >= _SKIPPED_SHARE * pl.col("steps")
-    left_out = lines.select(is_early | is_skipped | _ramping_up()).to_series()
-    return steps_table(lines, begins).with_columns(pl.col("warmup") | left_out, lines["batch"])
+    left_out = lines.select(is_early | is_skipped | _of_two_batches()).to_series()
+    return steps_table(lines, begins).with_columns(pl.col("warmup") | left_out)
 
 
 def _first_interval(lines: pl.DataFrame, log_interval: int | None) -> int:
@@ -72,9 +74,7 @@ def _own_duration_s() -> pl.Expr:
     return pl.when(_second_line_repeats_first(), own_s > 0, own_s < mean_s).then(own_s).otherwise(mean_s)
 
 
-def _ramping_up() -> pl.Expr:
-    """Lines with another batch than the last line's, and one whose interval may have begun with the smaller."""
+def _of_two_batches() -> pl.Expr:
+    """A line whose interval may have begun with the batch of the one before. The last must serve as it is."""
     batch = pl.col("batch").forward_fill()
-    other = (batch != batch.last()).fill_null(False)
-    mixed = other.shift(1, fill_value=False) & (pl.col("steps") > 1) & (pl.int_range(pl.len()) < pl.len() - 1)
-    return other | mixed
+    return (batch != batch.shift()).fill_null(False) & (pl.col("steps") > 1) & (pl.int_range(pl.len()) < pl.len() - 1)

@@ -38,6 +38,7 @@ def _steps(marks: pl.DataFrame, facts: Facts) -> pl.DataFrame:
     gaps = pl.col("step").diff()
     by_rate = marks.select(
         "step",
+        "end_s",
         steps=gaps.fill_null(pl.min_horizontal("step", gaps.shift(-1).fill_null(1))),
         duration_s=pl.lit(tokens, pl.Float64) / pl.col("tps"),
     )

@@ -7,7 +7,7 @@ from commtrace.trace.calls import may_hide_waiting, transfers
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import Op
 from commtrace.trace.schema import Phase, Timing
-from commtrace.trace.steps import steady_step_times, step_stats
+from commtrace.trace.steps import steady_step_times, step_stats, steps_with_events
 
 _STEPS = 9
 _MAX_CALLS = 100_000
@@ -43,7 +43,7 @@ def typical_steps(trace: Trace) -> pl.DataFrame:
 
 def _in_order(trace: Trace, calls: pl.LazyFrame) -> pl.DataFrame:
     """The steps closest to the median, among those whose every call has a line of its own."""
-    single = calls.filter(pl.col("calls") == 1, pl.col("step").is_not_null())
+    single = calls.filter(pl.col("step").is_not_null()).filter(pl.col("calls").max().over("step") == 1)
     counts = single.group_by("step").len().collect()
     steps = steady_step_times(trace).filter(pl.col("steps") == 1).join(counts, on="step")
     chosen = steps.sort((pl.col("duration_s") - pl.col("duration_s").median()).abs(), "step")
@@ -70,9 +70,12 @@ def _in_aggregate(trace: Trace, calls: pl.LazyFrame) -> pl.DataFrame:
     stats = step_stats(trace)
     if stats.count is None:
         raise missing_facts_error("a replay of totals", ["steps", *["step_s"] * (stats.median_s is None)])
+    count = stats.count
+    if (steps := steps_with_events(trace)) is not None and not trace.facts.steps:
+        calls, count = calls.join(steps.lazy(), on="step", how="semi"), int(steps["steps"].sum())
     totals = calls.group_by(_KIND).agg(
         time_s=(pl.col("time_s") * pl.col("calls")).sum() / pl.col("calls").sum(),
-        calls=pl.col("calls").sum() / stats.count,
+        calls=pl.col("calls").sum() / count,
     )
     kinds = totals.sort(_KIND).collect()
     # The others come last, as a step's norms and its gathering of new weights do.

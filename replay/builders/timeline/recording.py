@@ -10,8 +10,9 @@ from commtrace.replay.workload import NO_TRANSFER, Activity, Floats, Graph, Indi
 from commtrace.trace.calls import members_needed
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import POINT_TO_POINT, Op
+from commtrace.trace.phases import job_steps
 from commtrace.trace.schema import Kind, Phase
-from commtrace.trace.steps import step_times
+from commtrace.trace.steps import steady_step_times
 
 _HOST = Activity("host", Work.HOST)
 _NO_STREAM = -1
@@ -54,7 +55,7 @@ def recording_of(trace: Trace) -> Recording:
     np.maximum.at(free_s, after, end_s[before])
     gap_s, span_s = np.maximum(0.0, start_s - free_s), float(end_s.max())
     host = host_of(graph, events.with_columns(end_s=end_s))
-    steps = step_times(trace).filter(pl.col("step").is_in(events["step"].unique().implode()))
+    steps = job_steps(trace.steps).filter(pl.col("step").is_in(events["step"].unique().implode()))
     idle_s = max(0.0, float(steps["duration_s"].sum()) - span_s)
     if idle_s:
         host = host.then_idle(int(end_s.argmax()), idle_s)
@@ -68,7 +69,7 @@ def _events(trace: Trace) -> pl.DataFrame:
     # A workload that was generated, and so has no clock, leaves its collectives' times to the model.
     generated = pl.col("start_ns").is_null().all() & (pl.col("kind") == Kind.COMM)
     kept = (pl.col("duration_ns").is_not_null() | generated) & (pl.col("phase") == Phase.TRAINING)
-    steady = kept & pl.col("step").is_in(trace.steps.filter(~pl.col("warmup"))["step"].unique().implode())
+    steady = kept & pl.col("step").is_in(steady_step_times(trace)["step"].implode())
     launch_ns = pl.min_horizontal("launch_ns", "start_ns")
     return (
         trace.events.lazy()
