@@ -1,39 +1,31 @@
-"""Refits replay/data/step_model.toml to the published runs in measurements/.
-
-    python benchmarks/fit_step_model.py
+"""Fits the step model's constants to the published runs in measurements/.
 
 A prediction is anchored to a measured step, so what matters most is how runs of one model differ. The loss is
-therefore each run's log error about its model's mean, with a lighter term for the mean itself and a pull towards the
+therefore each run's log error about its family's mean, with a lighter term for the mean itself and a pull towards the
 priors. It is robust, since a few published runs were disturbed.
 """
 
+import functools
 import math
 import tomllib
 from collections.abc import Sequence
 
-import msgspec
 import numpy as np
-import tomli_w
-from measured_runs import MEASUREMENTS, Run, WhatIf, measured_runs, measured_what_ifs
+from measured_runs import MEASUREMENTS, Run, measured_runs, measured_what_ifs
 from scipy.optimize import least_squares
 
 from commtrace.hardware.catalog import load_catalog
 from commtrace.replay.builders.contract import Setup
 from commtrace.replay.builders.program.step import Scaling, Step
-from commtrace.replay.compute import constants as shipped
-from commtrace.replay.compute.constants import Constants, Spread
+from commtrace.replay.compute.constants import Constants, fitted_constants
 from commtrace.replay.engine import run as replay
-from commtrace.replay.prediction import Prediction
-from commtrace.replay.replayer import Replayer
-from commtrace.trace.model import Trace
+from commtrace.runtime.executor import Executor
 from commtrace.training.build import job_of
 
-RUN_NOISE = 0.03
-MEAN_ERROR = 0.08
-COVERAGE = 0.8
-# The fitted runs flatter the model, so no width goes below what step_accuracy.py shows with their source left out.
-LEAST_SPREAD = {"scale": 0.02, "layout": 0.08, "gpu": 0.10}
-HEADER = "# Written by benchmarks/fit_step_model.py. replay/compute/constants.py says what each value is.\n"
+# How far runs differ from the model, in log step time: within a dense family, within an MoE's, and as a family.
+DENSE_NOISE, MOE_NOISE, MEAN_ERROR = 0.03, 0.07, 0.15
+ROUNDS, NUDGE = 4, 0.25
+CARRIED = (0.85, 0.05)  # Its prior, and the prior's deviation.
 
 _PRIORS = tomllib.loads((MEASUREMENTS / "step_priors.toml").read_text(encoding="utf-8"))
 # Each constant's path, prior value, and prior deviation in log.
@@ -44,68 +36,95 @@ PARAMETERS = [
 ]
 
 
-def constants_at(deviations: Sequence[float]) -> Constants:
-    document = {"spread": Spread(0.0, 0.0, 0.0)}
+def constants_at(deviations: Sequence[float], carried: float = 1.0) -> Constants:
+    """`deviations` are from the priors, in their own standard deviations."""
+    document = {"shapes": fitted_constants().shapes, "spreads": fitted_constants().spreads, "carried": carried}
     for (path, value, width), deviation in zip(PARAMETERS, deviations, strict=True):
         table = document.setdefault(path[0], {}) if len(path) == 2 else document
         table[path[-1]] = value * math.exp(width * deviation)
     return Constants(**document)
 
 
-def fit(runs: Sequence[Run]) -> Constants:
-    catalog = load_catalog()
-    runs = [run for run in runs if run.facts.pp == 1 or run.facts.vpp]  # Without vpp, the bubble is unknown.
-    setups = [(job_of(run.facts), Setup.of(run.facts, catalog).cluster, run.facts.step_s) for run in runs]
-    models = [(run.family, job.model, job.recipe.seq) for run, (job, _, _) in zip(runs, setups, strict=True)]
-    model = np.array([models.index(key) for key in models])
-    family = np.unique([run.family for run in runs], return_inverse=True)[1]
-    # A source with many runs is still one cluster and one software release.
-    weight = (12 / np.maximum(12, np.bincount(family)))[family] ** 0.25
+@functools.cache
+def timed_runs() -> list[Run]:
+    return [run for run in measured_runs().values() if run.facts.step_s]
 
-    def residuals(deviations: np.ndarray) -> np.ndarray:
-        constants = constants_at(deviations)
-        steps_s = [
-            replay(Step.of(job, cluster, constants).workload(Scaling())).step_s / s for job, cluster, s in setups
+
+@functools.cache
+def _setups() -> list[tuple]:
+    return [(job_of(run.facts), Setup.of(run.facts, load_catalog()).cluster, run.facts.step_s) for run in timed_runs()]
+
+
+def log_errors(deviations: np.ndarray) -> np.ndarray:
+    constants = constants_at(deviations)
+    return np.log([replay(Step.of(job, on, constants).workload(Scaling())).step_s / s for job, on, s in _setups()])
+
+
+def _softened(misses: np.ndarray) -> np.ndarray:
+    """Their squares grow only in proportion once they are past 1."""
+    return np.sign(misses) * np.sqrt(2 * np.sqrt(1 + misses**2) - 2)
+
+
+class Linearised:
+    """The runs' errors near some constants. A refit on it takes no replay, so each source can be left out in turn."""
+
+    def __init__(self, at: np.ndarray, executor: Executor) -> None:
+        self._at = at
+        self.errors, *nudged = executor.map(log_errors, [at, *(at + NUDGE * unit for unit in np.eye(len(at)))])
+        self.slopes = (np.array(nudged) - self.errors).T / NUDGE
+
+    def fit(self, without: str | None = None) -> np.ndarray:
+        kept = np.array([run.source != without for run in timed_runs()])
+        runs = [run for run in timed_runs() if run.source != without]
+        family, source = (
+            np.unique(names, return_inverse=True)[1]
+            for names in ([f"{run.family} {run.facts.hidden}" for run in runs], [run.source for run in runs])
+        )
+        # A source with many runs is still one team and one kind of cluster.
+        weight = (12 / np.maximum(12, np.bincount(source)))[source] ** 0.25
+        noise = np.array([MOE_NOISE if run.facts.experts else DENSE_NOISE for run in runs])
+        sizes = np.bincount(family)[family]
+
+        def residuals(deviations: np.ndarray) -> np.ndarray:
+            errors = (self.errors + self.slopes @ (deviations - self._at))[kept]
+            means = np.bincount(family, errors)[family] / sizes
+            return np.concatenate([weight * (errors - means) / noise, weight * means / MEAN_ERROR / sizes**0.25])
+
+        def robust(deviations: np.ndarray) -> np.ndarray:
+            return np.concatenate([_softened(residuals(deviations)), deviations])
+
+        return least_squares(robust, self._at).x
+
+    def constants(self, without: str | None = None) -> Constants:
+        """`carried` is the slope of a target's error over its recorded run's, where the GPU's generation changes."""
+        deviations, gpu = self.fit(without), load_catalog().gpu
+        errors = dict(
+            zip((run.name for run in timed_runs()), self.errors + self.slopes @ (deviations - self._at), strict=True)
+        )
+        pairs = [
+            pair
+            for pair in measured_what_ifs()
+            if pair.kind in ("dense gpu", "moe gpu") and pair.recorded.source != without
+            if gpu(pair.recorded.facts.gpu).generation != gpu(pair.target.facts.gpu).generation
         ]
-        errors = np.log(steps_s)
-        means = np.bincount(model, errors)[model] / np.bincount(model)[model]
-        return np.concatenate([weight * (errors - means) / RUN_NOISE, weight * means / MEAN_ERROR / 2, deviations])
+        recorded, target = np.array([(errors[pair.recorded.name], errors[pair.target.name]) for pair in pairs]).T
+        # A family's pairs share their runs, so together they count as one.
+        _, family, sizes = np.unique([pair.recorded.family for pair in pairs], return_inverse=True, return_counts=True)
 
-    start = np.zeros(len(PARAMETERS))
-    solution = least_squares(residuals, start, loss="soft_l1", bounds=(-3, 3), ftol=2e-3, max_nfev=12)
-    return constants_at(solution.x)
+        def residuals(slope: np.ndarray) -> np.ndarray:
+            misses = _softened((target - slope * recorded) / MOE_NOISE) / sizes[family] ** 0.5
+            return np.append(misses, (slope - CARRIED[0]) / CARRIED[1])
 
+        return constants_at(deviations, float(least_squares(residuals, [CARRIED[0]]).x[0]))
 
-def predict(pairs: Sequence[WhatIf], constants: Constants) -> list[Prediction]:
-    catalog = load_catalog()
-    return [
-        Replayer(Trace.of(pair.recorded.facts), catalog, constants=constants).predict(pair.changes) for pair in pairs
-    ]
-
-
-def with_spread(constants: Constants, pairs: Sequence[WhatIf]) -> Constants:
-    """The smallest half-widths that hold COVERAGE of each kind. Later kinds often include the earlier changes too."""
-    unit = msgspec.structs.replace(constants, spread=Spread(1.0, 1.0, 1.0))
-    sources = {"scale": "a new GPU count", "layout": "a new layout", "gpu": "a new GPU or precision"}
-    predictions, widths = predict(pairs, unit), {}
-    for kind, source in sources.items():
-        scale = {sources[done]: width for done, width in widths.items()} | {source: 0.0}
-        needed = []
-        for pair, prediction in zip(pairs, predictions, strict=True):
-            if pair.kind == kind and source in prediction.errors:
-                others = sum((error * scale.get(name, 1)) ** 2 for name, error in prediction.errors.items())
-                miss = math.log(prediction.step_s / pair.target.facts.step_s)
-                needed.append(math.sqrt(max(0, miss**2 - others)) / prediction.errors[source])
-        widths[kind] = max(float(np.quantile(needed or [0], COVERAGE)), LEAST_SPREAD[kind])
-    return msgspec.structs.replace(constants, spread=Spread(**widths))
+    def sources_behind(self) -> list[int]:
+        """For each constant, the sources that have a run which it moves by 0.5% for one prior deviation."""
+        sources = np.array([run.source for run in timed_runs()])
+        return [len(set(sources[np.abs(column) > 0.005])) for column in self.slopes.T]
 
 
-def _rounded(value: object) -> object:
-    return {key: _rounded(item) for key, item in value.items()} if isinstance(value, dict) else float(f"{value:.3g}")
-
-
-if __name__ == "__main__":
-    fitted = with_spread(fit(list(measured_runs().values())), measured_what_ifs())
-    text = HEADER + tomli_w.dumps(_rounded(msgspec.to_builtins(fitted)))
-    shipped.PATH.write_text(text, encoding="utf-8")
-    print(text)
+def converged(executor: Executor) -> Linearised:
+    model = Linearised(np.zeros(len(PARAMETERS)), executor)
+    for _ in range(ROUNDS - 1):
+        model = Linearised(model.fit(), executor)
+    return model

@@ -4,21 +4,21 @@ import csv
 from pathlib import Path
 from typing import NamedTuple
 
-from commtrace.trace.facts import FACT_NAMES, Facts
+from commtrace.trace.facts import FACT_NAMES, MODEL_FACTS, Facts
 from commtrace.trace.vocabulary import facts_from
 
 MEASUREMENTS = Path(__file__).with_name("measurements")
-_SHAPE = ("layers", "hidden", "heads", "kv_heads", "ffn", "gated_mlp", "vocab")
 
 
 class Run(NamedTuple):
     name: str
     source: str
     facts: Facts
-    peak_memory_gb: float | None
+    row: dict[str, str]
 
     @property
     def family(self) -> str:
+        """One model and one software release."""
         return self.name.partition("/")[0]
 
 
@@ -32,7 +32,7 @@ class WhatIf(NamedTuple):
         """A blank beside a recorded value is the framework's usual setting."""
         recorded, target = self.recorded.facts, self.target.facts
         usual = {name: 1 for name in ("vpp", "zero") if getattr(recorded, name) is not None}
-        return facts_from(usual).overlay(target.forget("step_s", *_SHAPE, "seq", "precision", "framework"))
+        return facts_from(usual).overlay(target.forget("step_s", *MODEL_FACTS, "framework", "lora_rank"))
 
 
 def _rows(name: str) -> list[dict[str, str]]:
@@ -41,12 +41,13 @@ def _rows(name: str) -> list[dict[str, str]]:
 
 
 def measured_runs() -> dict[str, Run]:
+    """One team's repositories are one source."""
     return {
         row["run"]: Run(
             row["run"],
-            row["source_repo"],
+            row["source_repo"].partition("/")[0].removesuffix("-NeMo"),
             facts_from({name: text for name, text in row.items() if text and name in FACT_NAMES}),
-            float(row["reported_peak_memory_gb"] or 0) or None,
+            row,
         )
         for row in _rows("runs.csv")
     }
@@ -59,11 +60,11 @@ def measured_what_ifs() -> list[WhatIf]:
     return pairs + [
         WhatIf("gpu, shape unknown", _without_shape(pair.recorded), pair.target)
         for pair in pairs
-        if pair.kind == "gpu" and pair.recorded.facts.framework == "composer-fsdp"
+        if pair.kind == "dense gpu" and pair.recorded.facts.framework == "composer-fsdp"
     ]
 
 
 def _without_shape(run: Run) -> Run:
     facts = run.facts
     params = 12 * facts.layers * facts.hidden**2 + facts.vocab * facts.hidden
-    return run._replace(facts=facts.forget(*_SHAPE).overlay(facts_from({"params": params})))
+    return run._replace(facts=facts.forget(*MODEL_FACTS).overlay(facts_from({"params": params})))

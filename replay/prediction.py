@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from commtrace.replay.effects import Effect
 from commtrace.replay.memory_fit import MemoryFit
 
 
@@ -22,6 +23,7 @@ class Prediction(msgspec.Struct, frozen=True, kw_only=True):
     step_low_s: float  # The range is meant to hold the truth 8 times in 10.
     step_high_s: float
     errors: dict[str, float]  # What makes up the range, as relative errors.
+    effects: list[Effect] = []  # They add up to the baseline less the step.
     logger_off_step_s: float | None = None  # Where DeepSpeed's logger serialised the recorded run.
 
     compute_s: float

@@ -3,8 +3,10 @@
 from collections.abc import Collection
 
 from commtrace.hardware.catalog import Catalog
-from commtrace.replay.builders.contract import Forecast, Setup
+from commtrace.replay.builders.contract import Setup
 from commtrace.replay.collectives.caveats import link_caveats
+from commtrace.replay.compute.rates import is_measured, relative_of
+from commtrace.replay.memory_fit import MemoryFit
 from commtrace.runtime.units import format_bytes, format_seconds, format_usd
 from commtrace.trace.facts import HARDWARE_FACTS, Origin, describe
 from commtrace.training.precision import precisions
@@ -27,30 +29,37 @@ def assumptions_of(recorded: Setup, target: Setup, stall_s: float, catalog: Cata
         lines.append(f"The recorded cluster is taken to be a usual one: {then}.")
     if recorded.facts.origins.get("node_gbps") == Origin.DERIVED:
         lines.append(
-            f"The recorded network is taken to be {recorded.facts.node_gbps:g} Gb/s per node, the rate of its quickest "
-            "large transfers. If those waited for other ranks, it is faster; state it with --assume node_gbps=N."
+            f"The recorded network is taken to be {recorded.facts.node_gbps:g} Gb/s per node, as its own times "
+            "show. If those hide waiting for other ranks, it is faster; state it with --assume node_gbps=N."
         )
     if now and (now != then or not target.same_gpu(recorded)):
         lines.append(f"The target cluster is taken to be a usual one: {now}.")
+    for gpu in dict.fromkeys(setup.cluster.gpu for setup in (recorded, target) if not target.same_gpu(recorded)):
+        if gpu and gpu.calibrated:
+            lines.append(f"Kernels on {gpu.name} run at the rates of the calibrated cluster file.")
+        elif gpu and not is_measured(gpu):
+            lines.append(
+                f"No kernel was measured on {gpu.name}; it borrows from {relative_of(gpu).name}, with a wider range."
+            )
     if target.cluster.calibration:
         lines.append("Transfers on the target follow the calibrated cluster file.")
     if recorded.facts.step_s is None:
         lines.append("The input has no step time, so the prediction is unanchored; add --assume step_s=SECONDS.")
     if stall_s:
         lines.append(f"Costs include {format_seconds(stall_s)} per step of stalls, which lift the recorded mean step.")
-    if gpu := target.facts.gpu:
-        price = catalog.prices.get(gpu)
+    if name := target.facts.gpu:
+        price = catalog.prices.get(name)
         if price and price.on_demand:
             lines.append(
-                f"{gpu} costs {format_usd(price.on_demand)} per GPU hour ({price.credit}); whole nodes are billed."
+                f"{name} costs {format_usd(price.on_demand)} per GPU hour ({price.credit}); whole nodes are billed."
             )
         else:
-            lines.append(f"No price is known for {gpu}; add --price {gpu}=USD.")
+            lines.append(f"No price is known for {name}; add --price {name}=USD.")
     return lines
 
 
-def warnings_of(target: Setup, forecast: Forecast, changed: Collection[str]) -> list[str]:
-    lines, gpu = _memory_warnings(forecast, changed), target.cluster.gpu
+def warnings_of(target: Setup, memory: MemoryFit | None, changed: Collection[str]) -> list[str]:
+    lines, gpu = _memory_warnings(memory, changed), target.cluster.gpu
     if not set(changed).isdisjoint(HARDWARE_FACTS):
         lines += link_caveats(target.cluster, target.world)
     precision = precisions()[target.facts.precision or "bf16"]
@@ -64,10 +73,11 @@ def warnings_of(target: Setup, forecast: Forecast, changed: Collection[str]) -> 
     return lines
 
 
-def _memory_warnings(forecast: Forecast, changed: Collection[str]) -> list[str]:
-    memory = forecast.memory
-    if memory and memory.fits is False:
+def _memory_warnings(memory: MemoryFit | None, changed: Collection[str]) -> list[str]:
+    if memory and memory.verdict in ("may not fit", "does not fit"):
         need = f"about {format_bytes(memory.needed_bytes)} per GPU, and {format_bytes(memory.usable_bytes)} is usable"
+        if memory.verdict == "may not fit":
+            return [f"The target may not fit: it needs {need}."] if changed else []
         if changed:
             return [f"The target does not fit: it needs {need}. The time is what it would take if it did."]
         return [f"By these facts the recorded run needs {need}; check the GPU, zero and recompute."]

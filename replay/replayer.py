@@ -18,17 +18,21 @@ from commtrace.replay.builders.program.builder import ProgramBuilder
 from commtrace.replay.builders.program.stand_ins import facts_needed
 from commtrace.replay.compute.constants import Constants, fitted_constants
 from commtrace.replay.compute.roofline import peak_flops_per_s
+from commtrace.replay.effects import Effect, effects_of, network_changes
+from commtrace.replay.memory_fit import MemoryAnchor, MemoryFit
 from commtrace.replay.prediction import Prediction
-from commtrace.replay.recorded import cluster_facts, recorded_setup
+from commtrace.replay.recorded import check_possible, cluster_facts, recorded_run
 from commtrace.replay.remarks import assumptions_of, warnings_of
-from commtrace.replay.uncertainty import errors_of, half_width, poor_fit
+from commtrace.replay.uncertainty import amounts_of, combined, poor_fit, spreads_of
 from commtrace.replay.what_if import as_understood, changed_facts, changes_batch_per_gpu, in_catalog_names, target_facts
 from commtrace.replay.workload import Timeline, Workload
 from commtrace.runtime.errors import InputError
-from commtrace.runtime.units import SECONDS_PER_HOUR
-from commtrace.trace.facts import Facts, Origin
+from commtrace.runtime.units import SECONDS_PER_HOUR, format_bytes
+from commtrace.trace.facts import HARDWARE_FACTS, Facts, Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.steps import standing_of, step_stats
+from commtrace.training.defaults import shape_known
+from commtrace.training.precision import precisions
 
 Engine = Callable[[Workload], Timeline]
 
@@ -61,11 +65,13 @@ class Replayer:
         self, trace: Trace, catalog: Catalog, cluster: ClusterFile | None = None, constants: Constants | None = None
     ) -> None:
         """`cluster` is the target's hardware. It also completes the recorded run's, unless the two disagree."""
-        self.trace, self.catalog = trace, catalog
-        self._constants, self._stats = constants or fitted_constants(), step_stats(trace)
         self._cluster = cluster or ClusterFile()
+        self.trace, self.catalog = trace, self._cluster.applied_to(catalog)
+        self._constants, self._stats = constants or fitted_constants(), step_stats(trace)
         self._described = cluster_facts(self._cluster, catalog)
-        self.recorded, self._warnings = recorded_setup(trace, self._stats.median_s, self._cluster, catalog)
+        run = recorded_run(trace, self._stats.median_s, self._cluster, self.catalog)
+        self.recorded, self._warnings, self._stalled_s = run
+        check_possible(self.recorded)
         self._as_understood = as_understood(self.recorded.facts)
         self._baselines: dict[str, Replay] = {}
         self._event_ratios: dict[frozenset[tuple[str, object]], float] = {}
@@ -85,24 +91,48 @@ class Replayer:
 
     @cached_property
     def _from_facts(self) -> Builder:
-        return ProgramBuilder(self.recorded, self.catalog, self._constants)
+        return ProgramBuilder(self.recorded, self.catalog, self._constants, self._stalled_s)
+
+    @cached_property
+    def memory_anchor(self) -> MemoryAnchor:
+        job = self.recorded.job()
+        return MemoryAnchor.of(self.recorded.facts, job, self.recorded.cluster.gpu) if job else MemoryAnchor()
+
+    def memory_of(self, replay: Replay) -> MemoryFit | None:
+        """None unless the facts give the model's shape and a whole batch, with no stand-in."""
+        setup, facts = replay.setup, self.recorded.facts
+        if facts.lacks("seq", "global_batch") or not shape_known(setup.facts):
+            return None
+        if (job := replay.forecast.job or setup.job()) is None:
+            return None
+        memory = self.memory_anchor.fit(job, setup.cluster.gpu, setup.stage_gpus)
+        has_run = facts.step_s and memory.fits and set(replay.changed) <= set(HARDWARE_FACTS) - {"gpu", "gpus"}
+        return msgspec.structs.replace(memory, verdict="fits") if has_run else memory
 
     def _builder(self, changed: Collection[str], target: Facts) -> Builder:
         facts, asked = self.recorded.facts, set(changed) - {"global_batch"}
         if changes_batch_per_gpu(facts, target):
             asked.add("global_batch")
         from_events = self.event_what_ifs is not None and self.event_what_ifs >= asked
+        if (
+            "precision" in asked
+            and len({precisions()[f.precision or "bf16"].element_bytes for f in (facts, target)}) > 1
+        ):
+            from_events = False  # Every tensor would change its size.
         needs_gpu = bool(asked & {"gpu", "precision"})
         if lacking := facts.lacks(*["gpu"] * needs_gpu, *asked & {"gpus"}):
             others = [] if from_events else facts_needed(facts, needs_gpu)
             raise missing_facts_error("this what-if", sorted({*lacking, *others}))
         return self._from_events if from_events else self._from_facts
 
+    def _with_cluster(self, what_if: Facts) -> Facts:
+        what_if, described = in_catalog_names(what_if, self.catalog), self._described
+        is_on_it = described.origins and described.gpu in (None, what_if.gpu or described.gpu)
+        return described.overlay(what_if) if is_on_it else what_if
+
     def replay(self, what_if: Facts = _UNCHANGED, run: Engine = engine.run, stage_gpus: Sequence[str] = ()) -> Replay:
         """`stage_gpus` names a GPU for each pipeline stage. The node and network stay those of the target's `gpu`."""
-        what_if = in_catalog_names(what_if, self.catalog)
-        if self._cluster.facts.origins and self._described.gpu in (None, what_if.gpu or self._described.gpu):
-            what_if = self._described.overlay(what_if)
+        what_if = self._with_cluster(what_if)
         facts = target_facts(self.recorded.facts, what_if, self.catalog)
         changed = changed_facts(self._as_understood, facts)
         if "gpu" not in changed and set(stage_gpus) - {facts.gpu}:
@@ -158,41 +188,63 @@ class Replayer:
     def predict(self, what_if: Facts = _UNCHANGED, run: Engine = engine.run) -> Prediction:
         replay = self.replay(what_if, run)
         prediction = self.prediction_of(replay)
+        prediction = msgspec.structs.replace(prediction, effects=self._effects(what_if, prediction, run))
         if not replay.setup.facts.comms_logger:
             return prediction
         unlogged = self.replay(what_if.learn(Origin.ASSUMED, comms_logger=False), run)
         return msgspec.structs.replace(prediction, logger_off_step_s=unlogged.timeline.step_s)
 
+    def _effects(self, what_if: Facts, prediction: Prediction, run: Engine) -> list[Effect]:
+        def step_of(asked: Facts) -> float:
+            return self.replay(asked, run).timeline.step_s
+
+        effects, before_s = [], prediction.baseline_step_s
+        for change, step_s in effects_of(self.recorded, self._with_cluster(what_if), prediction.changed, step_of):
+            effects.append(Effect(change, before_s - (step_s or prediction.step_s)))
+            before_s -= effects[-1].saved_s
+        return effects
+
     def prediction_of(self, replay: Replay) -> Prediction:
         setup, forecast = replay.setup, replay.forecast
         target = setup.facts.known() | setup.cluster.facts()
-        stated = assumptions_of(self.recorded, setup, self._stats.stall_s, self.catalog)
-        warnings = warnings_of(setup, forecast, replay.changed)
+        figures, recorded = self.figures_of(replay), replay.builder.recorded
+        stated = assumptions_of(recorded, setup, self._stats.stall_s, self.catalog)
+        if figures.memory and self.memory_anchor.is_logged:
+            stated.append(f"Memory starts from the log's peak of {format_bytes(recorded.facts.peak_memory_bytes)}.")
+        warnings = warnings_of(setup, figures.memory, replay.changed)
+        brought = network_changes(recorded, setup) if "gpu" in replay.changed else []
         return msgspec.structs.replace(
-            self.figures_of(replay),
+            figures,
+            changed=list(dict.fromkeys([*replay.changed, *brought])),
             run=self.recorded.facts.known(),
             target={name: value for name, value in target.items() if value is not None},
             assumptions=[*self._standing, *forecast.assumptions, *stated],
             warnings=[*self.trace.warnings, *self._warnings, *forecast.warnings, *warnings],
         )
 
+    def amounts_of(self, replay: Replay) -> dict[str, float]:
+        """As `uncertainty.amounts_of`, with what the input and the fit add."""
+        baseline, measured_s = self.baseline(replay.builder), self.recorded.facts.step_s
+        amounts = amounts_of(self.recorded, replay.setup, replay.changed, replay.comm_share - baseline.comm_share)
+        if replay.changed or measured_s is None:
+            amounts |= {note.code.value: note.error for note in self.trace.notes if note.code and note.error}
+        if replay.changed:
+            amounts |= poor_fit(replay.builder.unfitted_step_s, baseline.timeline.step_s, measured_s)
+        return amounts
+
     def figures_of(self, replay: Replay) -> Prediction:
         """Without the facts and the sentences, which a search over thousands of setups would never show."""
         setup, forecast, baseline = replay.setup, replay.forecast, self.baseline(replay.builder)
         recorded, facts, step_s = self.recorded.facts, setup.facts, replay.timeline.step_s
-        errors = errors_of(
-            self.recorded, setup, replay.changed, replay.comm_share - baseline.comm_share, self._constants
-        )
-        if replay.changed or recorded.step_s is None:
-            errors |= {note.code.value: note.error for note in self.trace.notes if note.code and note.error}
-        if replay.changed:
-            errors |= poor_fit(replay.builder.unfitted_step_s, baseline.timeline.step_s, recorded.step_s)
-        factor, stall_s = math.exp(half_width(errors)), self._stats.stall_s
+        spreads, memory = spreads_of(self.amounts_of(replay), self._constants), self.memory_of(replay)
+        spread, stall_s = combined(spreads.values()), self._stats.stall_s
+        # What cannot fit has no cost and no throughput. What ran did fit, whatever the model says.
+        runs = not (memory and memory.verdict == "does not fit" and (replay.changed or not recorded.step_s))
         tokens = facts.seq * facts.global_batch if recorded.seq and facts.seq and facts.global_batch else None
         tokens = tokens if recorded.global_batch else None
         billed_gpus = setup.cluster.billed_gpus(facts.gpus) if facts.gpus else None
         price = None if setup.stage_gpus else self.catalog.usd_per_gpu_hour(facts.gpu or "")
-        usd = price * billed_gpus * (step_s + stall_s) / SECONDS_PER_HOUR if price and billed_gpus else None
+        usd = price * billed_gpus * (step_s + stall_s) / SECONDS_PER_HOUR if runs and price and billed_gpus else None
         return Prediction(
             run={},
             target={},
@@ -202,22 +254,22 @@ class Replayer:
             unfitted_step_s=replay.builder.unfitted_step_s,
             baseline_step_s=baseline.timeline.step_s,
             step_s=step_s,
-            step_low_s=(step_s - forecast.shorter_s) / factor,
-            step_high_s=(step_s + forecast.longer_s) * factor,
-            errors=errors,
+            step_low_s=(step_s - forecast.shorter_s) / math.exp(spread.shorter),
+            step_high_s=(step_s + forecast.longer_s) * math.exp(spread.longer),
+            errors={name: max(each) for name, each in spreads.items()},
             **replay.breakdown._asdict(),
             stall_s=stall_s,
             gpus=facts.gpus,
             billed_gpus=billed_gpus,
             tokens_per_step=tokens,
-            tokens_per_s=tokens / step_s if tokens and step_s else None,
-            mfu=_mfu(replay, step_s),
+            tokens_per_s=tokens / step_s if runs and tokens and step_s else None,
+            mfu=_mfu(replay, step_s) if runs else None,
             measured_mfu=_mfu(baseline, recorded.step_s),
             usd_per_gpu_hour=price,
             usd_per_step=usd,
             usd_per_billion_tokens=usd / tokens * 1e9 if usd and tokens else None,
-            memory=forecast.memory,
-            fits=forecast.memory.fits if forecast.memory else None,
+            memory=memory,
+            fits=memory.fits if memory else None,
             assumptions=[],
             warnings=[],
         )

@@ -43,6 +43,11 @@ def test_a_cluster_file_of_version_1():
     assert any("calibrated" in line for line in api.replay(RUN, cluster=STORED / "cluster_v1.toml").assumptions)
 
 
+def test_a_cluster_file_of_version_2():
+    slow = api.replay(RUN, cluster=STORED / "cluster_v2.toml")
+    assert slow.step_s > 1.2 * api.replay(RUN, {"gpu": "h100"}).step_s
+
+
 def test_a_jobs_file_of_version_1(cli):
     assert all(name in cli.text("contend", STORED / "jobs_v1.toml") for name in ("first", "second"))
 

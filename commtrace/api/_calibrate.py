@@ -4,8 +4,7 @@ from commtrace.api._hardware import CatalogSource, Prices, hardware
 from commtrace.api._load import Assume, Inputs, Patterns, load
 from commtrace.api._sharing import Sharing
 from commtrace.hardware.cluster_file import CLUSTER_FILE, write_cluster_file
-from commtrace.replay.collectives.calibrate import Fit, fit_cluster
-from commtrace.runtime.units import format_percent
+from commtrace.replay.calibration import Fit, fit_cluster
 
 
 def calibrate(
@@ -20,7 +19,8 @@ def calibrate(
     output: str | Path | None = None,
     anonymize: bool = False,
 ) -> Fit:
-    """Fits the collective model to nccl-tests output or to timed traces of every rank.
+    """Fits the collective model to nccl-tests output or to timed traces of every rank, and a GPU's rates to a
+    profiler trace with shapes.
 
     `output` is the cluster file to write, which every function that takes a `cluster` then accepts.
     """
@@ -30,6 +30,5 @@ def calibrate(
     file = sharing.output(output, CLUSTER_FILE) if output else None
     cluster, fit = fit_cluster(sharing.trace(trace) if anonymize else trace, known)
     if file:
-        before, after = format_percent(fit.error_before.median), format_percent(fit.error_after.median)
-        write_cluster_file(file, cluster, f"to {fit.samples} samples: median error {before} before, {after} after.")
+        write_cluster_file(file, cluster, f"to {fit.samples} samples of transfers and {len(fit.kernels)} kernel rates.")
     return fit

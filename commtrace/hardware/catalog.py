@@ -16,6 +16,7 @@ from commtrace.trace.facts import Count, Positive, ScaleUp
 
 FORMAT_VERSION = 1
 _DATA = Path(__file__).with_name("data")
+KERNELS = _DATA / "kernels"
 _SECTIONS = ("gpus", "fabrics", "prices")
 _OWN_SOURCE = "your catalog"
 
@@ -29,6 +30,16 @@ class _Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     date: str | None = None
 
 
+class KernelRates(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """What a GPU's large kernels were measured to reach. Low-precision matmuls are without their casts."""
+
+    bf16_tflops: Positive | None = None
+    fp8_tflops: Positive | None = None
+    fp4_tflops: Positive | None = None
+    attention_tflops: Positive | None = None  # Forward, on long sequences, with heads 128 wide.
+    memory_tb_per_s: Positive | None = None
+
+
 class Gpu(_Entry, frozen=True, kw_only=True):
     """See data/gpus.toml."""
 
@@ -38,7 +49,7 @@ class Gpu(_Entry, frozen=True, kw_only=True):
     fp8_tflops: Positive | None = None
     fp4_tflops: Positive | None = None
     fp32_tflops: Positive | None = None
-    matmul_ceiling: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None
+    matmul_ceiling: Annotated[float, msgspec.Meta(gt=0, le=1)] | None = None  # A user's best share of the peak.
     memory_gb: Positive
     memory_tb_per_s: Positive
     scale_up: ScaleUp
@@ -50,11 +61,16 @@ class Gpu(_Entry, frozen=True, kw_only=True):
     node_gbps: Positive
     power_w: Positive | None = None
     idle_w: Positive | None = None
+    kernels: KernelRates | None = None  # In benchmarks, from data/kernels/.
+    calibrated: KernelRates | None = None  # In the user's own training, from a cluster file.
 
     @property
     def memory_bytes(self) -> float:
-        """HBM comes in binary units: an "80 GB" card holds about 80 GiB."""
         return self.memory_gb * 2**30
+
+    @property
+    def is_amd(self) -> bool:
+        return self.generation.startswith("cdna")
 
     def best_of(self, units: Sequence[str]) -> str:
         """The first of these kinds of matmul unit that it has. All have the last."""
@@ -117,6 +133,10 @@ class Catalog(Result, msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         price = self.prices.get(gpu)
         return price.on_demand if price else None
 
+    def with_gpu(self, name: str, **changes: object) -> "Catalog":
+        changed = msgspec.structs.replace(self.gpus[name], **changes)
+        return msgspec.structs.replace(self, gpus=self.gpus | {name: changed})
+
     def with_prices(self, usd_per_gpu_hour: Mapping[str, object]) -> "Catalog":
         """This catalog with the user's own quotes, by GPU, as its on-demand prices."""
         quotes = {self.gpu(spelling).name: _quote(spelling, usd) for spelling, usd in usd_per_gpu_hour.items()}
@@ -147,7 +167,10 @@ def _find(entries: Mapping[str, Entry], spelling: str) -> Entry | None:
 
 @cache
 def _shipped() -> Catalog:
-    return _laid_over(Catalog({}, {}, {}), *(_DATA / f"{section}.toml" for section in _SECTIONS))
+    catalog = _laid_over(Catalog({}, {}, {}), *(_DATA / f"{section}.toml" for section in _SECTIONS))
+    for path in KERNELS.glob("*.toml"):
+        catalog = catalog.with_gpu(path.stem, kernels=msgspec.toml.decode(path.read_bytes(), type=KernelRates))
+    return catalog
 
 
 def load_catalog(own: Path | None = None) -> Catalog:
@@ -177,6 +200,8 @@ def _entry(catalog: Catalog, section: str, spelling: str, values: dict[str, Any]
     name = catalog.gpu(spelling).name if section == "prices" else spelling
     old = _find(getattr(catalog, section), name)
     kept = msgspec.structs.asdict(old) if old else {"name": name}
+    if {"bf16_tflops", "matmul_ceiling"} & values.keys():
+        kept.pop("kernels", None)
     if {"reserved", "spot"} & values.keys():
         kept.pop("terms_source", None)
     fields = kept | {"source": _OWN_SOURCE, "date": None} | values

@@ -96,7 +96,7 @@ class Cluster(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
 def cluster_of(facts: Facts, catalog: Catalog, calibration: Calibration | None = None) -> Cluster:
     """What the facts leave out is that of the GPU's usual node."""
     gpu = catalog.gpu(facts.gpu) if facts.gpu else None
-    backend = facts.backend or ("rccl" if gpu and gpu.generation.startswith("cdna") else "nccl")
+    backend = facts.backend or ("rccl" if gpu and gpu.is_amd else "nccl")
     usual_fabric = "ethernet" if backend == "gloo" else gpu.fabric if gpu else "infiniband"
     fabric = catalog.fabric(facts.fabric or usual_fabric)
     gpus_per_node = facts.gpus_per_node or (gpu.gpus_per_node if gpu else _DEFAULT_GPUS_PER_NODE)

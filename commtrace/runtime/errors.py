@@ -31,8 +31,8 @@ def blaming(where: object) -> Iterator[None]:
 
 
 def check_version(found: object, known: int, what: str, where: object) -> None:
-    """`what` is the kind of file, in the plural."""
-    if str(found) != str(known):
+    """`what` is the kind of file, in the plural. Each version up to the `known` one is read."""
+    if str(found) not in map(str, range(1, known + 1)):
         raise InputError(
             f"{where}: this release reads {what} of version {known}, not {found!r}; correct that, or upgrade commtrace"
         )

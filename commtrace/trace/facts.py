@@ -136,7 +136,7 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         TokenDispatcher | None, _layer_setting("How tokens reach their experts.", "alltoall")
     ] = None
     capacity_factor: Annotated[Positive | None, _layer_setting("Capacity to which experts' inputs are padded.")] = None
-    balanced_routing: Annotated[bool | None, _layer_setting("Whether routing is forced to balance.", False)] = None
+    balanced_routing: Annotated[bool | None, _layer_setting("Whether routing is forced to balance.")] = None
 
     zero: Annotated[Literal[0, 1, 2, 3] | None, _setting("ZeRO stage; distributed optimizer is 1, FSDP is 3.")] = None
     shard_size: Annotated[Count | None, _setting("Ranks that share one copy of the state, as in HSDP.")] = None
@@ -171,7 +171,7 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     lora_rank: Annotated[Count | None, _layer_setting("Rank of LoRA on frozen weights.")] = None
     flash_attention: Annotated[bool | None, _setting("Whether attention is one fused kernel.")] = None
     precision: Annotated[str | None, _work("Of the matmuls: fp32, fp16, bf16, fp8, mxfp8 or nvfp4.")] = None
-    compiled: Annotated[bool | None, _setting("Whether torch.compile fuses the elementwise kernels.", False)] = None
+    compiled: Annotated[bool | None, _setting("Whether torch.compile fuses the elementwise kernels.")] = None
     cuda_graphs: Annotated[bool | None, _setting("Whether launches are replayed from a graph.", False)] = None
     master_weights: Annotated[bool | None, _setting("Whether the optimizer keeps the weights in fp32.", True)] = None
     fp32_gradients: Annotated[bool | None, _setting("Whether gradients are kept and reduced in fp32.")] = None

@@ -54,6 +54,7 @@ EVENTS: Schema = {
     "op": _enum(Op),
     "name": pl.Categorical(),  # The input's own name for the operation or kernel.
     "caller": pl.Categorical(),
+    "shape": pl.Categorical(),  # Of a kernel: its kind and sizes as `training.ops.Kind` has them, with blanks between.
     "group": pl.Int32(),  # A row of `groups`.
     "call": pl.Int64(),  # Shared by the members' rows of one collective, or by a send and its receive.
     "sequence": pl.Int64(),  # The library's own count of the group's calls.

@@ -43,6 +43,15 @@ def steps_with_events(trace: Trace) -> pl.DataFrame | None:
     return None if steps.is_empty() or seen["of_totals"].any() else steps
 
 
+def steady_timers(trace: Trace) -> pl.DataFrame:
+    """Each timer's `name` and `kind`, with its median `min_s` and `max_s` in the last phase."""
+    if trace.timers.is_empty():
+        return trace.timers.drop("step")
+    steady = trace.timers.join(steady_step_times(trace), on="step", how="semi")
+    timers = (trace.timers if steady.is_empty() else steady).drop_nulls("max_s")
+    return timers.group_by("name", "kind").agg(pl.col("min_s", "max_s").median())
+
+
 def run_phases(trace: Trace) -> list[RunPhase]:
     """With those of the earlier attempts."""
     earlier = trace.attempts.sort("attempt").partition_by("attempt")

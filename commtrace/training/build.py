@@ -1,5 +1,7 @@
 """From facts to a Job. What cannot exist is refused here, before anything is built, with the facts that disagree."""
 
+import itertools
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -30,7 +32,7 @@ def missing_for_job(facts: Facts) -> list[str]:
 
 def job_of(facts: Facts) -> Job:
     """Raises InputError if the layout does not fit the GPU count, the batch or the model."""
-    kernels, rules = kernels_of(facts), framework_of(facts).rules
+    kernels, framework = kernels_of(facts), framework_of(facts)
     facts = with_defaults(facts)
     mesh, known = mesh_of(facts), facts.known()
     check_batch(known["global_batch"], known["micro_batch"], mesh.dp)
@@ -40,6 +42,8 @@ def job_of(facts: Facts) -> Job:
     precision = precisions()[known["precision"]]
     if facts.comms_logger:
         known |= {"overlap_dp": False, "overlap_gather": False}
+    # torch.compile is applied to the layers, and leaves the loss and what autograd keeps of a gather as they are.
+    rules, known["eager"] = framework.rules, framework.eager & {"loss", "gather"} if facts.compiled else framework.eager
     derived: dict[str, Any] = {
         "model": model_of(facts),
         "mesh": mesh,
@@ -54,7 +58,13 @@ def job_of(facts: Facts) -> Job:
             quantizing_gpus=(facts.gpus_per_node or USUAL_NODE_GPUS) if _quantises_gradients(facts) else None,
         ),
         "kernels": kernels,
-        "chunk_layers": _chunk_layers(facts.chunk_layers, known["layers"], pipeline.chunks),
+        "chunk_layers": _chunk_layers(
+            facts.chunk_layers,
+            known["layers"],
+            pipeline.chunks,
+            facts.mtp_layers or 0,
+            _head_layers(facts) * rules.stages_weigh_head,
+        ),
         "recompute_modules": tuple((facts.recompute_modules or "core_attn").split("+")),
     }
     return Job(**_among(Job.__struct_fields__, known) | derived)
@@ -129,7 +139,7 @@ def _value_sizes(facts: Facts, precision: Precision) -> dict[str, Any]:
     weight_bytes = gathered_bytes = float(precision.element_bytes)
     if facts.quantized_weights and precision.value_bytes:
         weight_bytes, gathered_bytes = precision.value_bytes, precision.gathered_bytes or precision.value_bytes
-    elif facts.quantized_weights and facts.zero == 3:
+    elif facts.quantized_weights and facts.zero == 3 and framework_of(facts).rules.zero3_unit == "tensor":
         gathered_bytes = _INT8_BYTES
     gradient_bytes = 4 if facts.fp32_gradients else precision.element_bytes
     return {
@@ -139,12 +149,18 @@ def _value_sizes(facts: Facts, precision: Precision) -> dict[str, Any]:
         "reduced_bytes": precisions()[facts.reduce_precision].element_bytes
         if facts.reduce_precision
         else gradient_bytes,
-        "has_master_weights": precision.element_bytes < 4,
+        "has_master_weights": precision.element_bytes < 4 and facts.master_weights is not False,
+        "cached_bytes": 0 if facts.lora_rank else (precision.value_bytes or 0) * (1 if facts.quantized_weights else 2),
     }
 
 
+def _head_layers(facts: Facts) -> float:
+    assert facts.vocab and facts.hidden and facts.ffn
+    return facts.vocab / (4 * facts.hidden + 3 * facts.ffn)
+
+
 @lru_cache(maxsize=1024)
-def _chunk_layers(stated: str | None, layers: int, chunks: int) -> tuple[int, ...]:
+def _chunk_layers(stated: str | None, layers: int, chunks: int, mtp_layers: int, head_layers: float) -> tuple[int, ...]:
     """Unless stated, as evenly as possible. The chunks with the loss and the embedding get fewer first."""
     if stated:
         counts = tuple(map(int, stated.split("+")))
@@ -154,6 +170,11 @@ def _chunk_layers(stated: str | None, layers: int, chunks: int) -> tuple[int, ..
                 f"{chunks}; correct it, or leave it out"
             )
         return counts
+    if head_layers:  # A stage takes layers until they pass its share.
+        ends = [min(layers, math.floor((layers + head_layers) * chunk / chunks) + 1) for chunk in range(1, chunks)]
+        return tuple(end - start for start, end in itertools.pairwise([0, *ends, layers]))
     most = -(-layers // chunks)
-    lighter = set([chunks - 1, 0, *range(chunks - 2, 0, -1)][: most * chunks - layers])
-    return tuple(most - (chunk in lighter) for chunk in range(chunks))
+    spare = most * chunks - layers
+    last = min(spare, most, 1 + 2 * mtp_layers)  # Each of those has an output layer too.
+    lighter = set([0, *range(chunks - 2, 0, -1)][: spare - last])
+    return (*(most - (chunk in lighter) for chunk in range(chunks - 1)), most - last)

@@ -33,9 +33,8 @@ def with_defaults(facts: Facts) -> Facts:
         facts = facts.learn(Origin.ASSUMED, **shape, kv_heads=shape["heads"], gated_mlp=False, tied_embeddings=True)
     assert facts.hidden
     heads, gated = facts.heads or max(1, facts.hidden // _HEAD_DIM), bool(facts.gated_mlp)
-    return facts.fill(
+    return facts.fill(Origin.ASSUMED, **default_settings(facts)).fill(
         Origin.ASSUMED,
-        **default_settings(facts),
         heads=heads,
         kv_heads=heads,
         head_dim=max(1, facts.hidden // heads),
@@ -44,8 +43,10 @@ def with_defaults(facts: Facts) -> Facts:
         vocab=_LLAMA2_VOCAB if gated else _GPT2_VOCAB,
         tied_embeddings=not gated,
         top_k=min(2, facts.experts) if facts.experts else None,
-        moment_bytes=_MOMENT_BYTES[facts.optimizer or "adam"],
+        moment_bytes=_MOMENT_BYTES[facts.optimizer or "adam"] // (2 if facts.master_weights is False else 1),
         micro_batch=1,
+        # Fused attention has no scores to drop. These are what Megatron advises for experts.
+        recompute_modules="moe_act+layernorm+mla_up_proj" if (facts.experts or 1) > 1 else None,
     )
 
 

@@ -1,14 +1,16 @@
 """What each framework does unless a run says otherwise, from its file in data/frameworks/."""
 
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from commtrace.trace.facts import Facts, Origin
+from commtrace.training.ops import Eager
 from commtrace.training.tables import DATA, table_of
 
 KernelGrade = Literal["unfused", "portable", "tuned"]
+AttentionKernel = Literal["cudnn", "flash2", "triton"]
 PLAIN = "plain"
 
 
@@ -20,12 +22,27 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     reduces_whole_gradients: bool
     syncs_replicas: Literal["micro_batch", "step"]
     pipeline_keeps_gathered: bool
+    zero3_casts: bool
+    stages_weigh_head: bool
+    sends_block: bool
+    gradients: Literal["fused", "autograd", "both"]
+
+
+class Kernels(NamedTuple):
+    """What a run's kernels are like."""
+
+    grade: KernelGrade
+    attention: AttentionKernel
+    are_graphed: bool
 
 
 class Framework(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: str
     title: str
     kernels: KernelGrade
+    attention: AttentionKernel
+    eager: frozenset[Eager]
+    logs_reserved_memory: bool
     engines: tuple[Literal["megatron", "deepspeed"], ...]
     splits: tuple[str, ...]
     zero_stages: tuple[int, ...]
@@ -67,6 +84,8 @@ def with_release_settled(facts: Facts) -> Facts:
     return facts.learn(Origin.ASSUMED, flash_attention=False)
 
 
-def kernels_of(facts: Facts) -> KernelGrade:
-    kernels = framework_of(facts).kernels
-    return "portable" if kernels == "unfused" and facts.flash_attention else kernels
+def kernels_of(facts: Facts) -> Kernels:
+    framework = framework_of(facts)
+    grade = "portable" if framework.kernels == "unfused" and facts.flash_attention else framework.kernels
+    are_graphed = framework.defaults["cuda_graphs"] if facts.cuda_graphs is None else facts.cuda_graphs
+    return Kernels(grade, framework.attention, are_graphed)

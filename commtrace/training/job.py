@@ -3,7 +3,7 @@
 import msgspec
 
 from commtrace.trace.facts import Recompute
-from commtrace.training.frameworks import KernelGrade
+from commtrace.training.frameworks import Kernels
 from commtrace.training.mesh import Mesh, Split
 from commtrace.training.model import Model
 from commtrace.training.ops import Recipe
@@ -20,7 +20,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
     recipe: Recipe
     pipeline: Pipeline
     sharding: Sharding
-    kernels: KernelGrade
+    kernels: Kernels
     global_batch: int
     chunk_layers: tuple[int, ...]
     recompute: Recompute

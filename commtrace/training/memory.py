@@ -8,14 +8,11 @@ import numpy as np
 from commtrace.training.job import Job
 from commtrace.training.program import Layout, placed_units, usage_of
 from commtrace.training.schedules import Pass, Pipeline
-from commtrace.training.sharding import Sharding, passing_bytes, state_bytes
 from commtrace.training.slots import slots_of
-from commtrace.training.units import Units
+from commtrace.training.state import State, state_of
 
-# cuBLAS and attention workspaces, and communication buffers in the framework's allocator.
-_WORKSPACE_BYTES = 2**31
-# The CUDA context, NCCL's own buffers and fragmentation take the rest of the card.
-USABLE_SHARE = 0.96
+# Of cuBLAS and attention.
+_WORKSPACE_BYTES = 2**26
 
 # By Pass, in multiples of a chunk's Usage: what it leaves changed, and by how much it passes that while it runs.
 _CHANGE = np.array([[1, 0, 0], [-1, 0, 0], [-1, 1, 0], [0, -1, 0], [1, 0, 0], [-1, 0, 0]], np.float64)
@@ -24,14 +21,22 @@ assert len(_CHANGE) == len(_EXCESS) == len(Pass)
 
 
 class Memory(msgspec.Struct, frozen=True):
+    """The tensors on one GPU at the moment of its peak."""
+
     stage: int
-    state_bytes: float
-    activation_bytes: float
-    working_bytes: float
+    weight_bytes: float
+    gradient_bytes: float
+    optimizer_bytes: float
+    activation_bytes: float  # With the logits and the loss.
+    buffer_bytes: float  # Gathered weights, gradients on their way, and workspaces.
+
+    @property
+    def state_bytes(self) -> float:
+        return self.weight_bytes + self.gradient_bytes + self.optimizer_bytes
 
     @property
     def total_bytes(self) -> float:
-        return self.state_bytes + self.activation_bytes + self.working_bytes
+        return self.state_bytes + self.activation_bytes + self.buffer_bytes
 
 
 @lru_cache(maxsize=8192)
@@ -42,14 +47,19 @@ def peak_memory(job: Job) -> Memory:
 def stage_memories(job: Job) -> list[Memory]:
     layout = Layout.of(job)
     stages = placed_units(layout).stages
-    held = {units: _held(job.sharding, units) for units in set(stages)}
-    peaks = zip(map(held.__getitem__, stages), _activation_peaks(layout, job.pipeline), strict=True)
-    return [Memory(stage, state, peak, working) for stage, ((state, working), peak) in enumerate(peaks)]
+    peaks, states = _activation_peaks(layout, job.pipeline), {units: state_of(job.sharding, units) for units in stages}
+    return [_peak(job, stage, states[units], peaks[stage]) for stage, units in enumerate(stages)]
 
 
-@lru_cache(maxsize=4096)
-def _held(sharding: Sharding, units: Units) -> tuple[float, float]:
-    return state_bytes(sharding, units), passing_bytes(sharding, units) + _WORKSPACE_BYTES
+def _peak(job: Job, stage: int, state: State, activation_bytes: float) -> Memory:
+    """The peak is as a backward pass begins, or as it ends: it frees the activations while it makes the gradients."""
+    passes = job.pipeline.micro_batches
+    earlier_gradients = state.gradients if passes > 1 or job.sharding.rules.gradients != "autograd" else 0.0
+    waiting_bytes = activation_bytes * (1 - 1 / min(passes, job.mesh.pp - stage))  # Of other micro-batches.
+    buffer_bytes = state.gathered + _WORKSPACE_BYTES
+    begins = Memory(stage, state.weights, earlier_gradients, state.optimizer, activation_bytes, buffer_bytes)
+    ends = Memory(stage, state.weights, state.gradients, state.optimizer, waiting_bytes, buffer_bytes + state.fresh)
+    return begins if begins.total_bytes > ends.total_bytes else ends
 
 
 @lru_cache(maxsize=4096)

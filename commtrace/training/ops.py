@@ -10,6 +10,9 @@ from commtrace.trace.operations import Op, Role
 from commtrace.training.mesh import Axis, Split
 from commtrace.training.precision import Precision
 
+# What can run as a chain of PyTorch's own operations, each of which reads, writes and keeps whole tensors.
+Eager = Literal["norm", "rotary", "activation", "loss", "gather"]
+
 
 class Phase(IntEnum):
     FORWARD = 0
@@ -27,7 +30,8 @@ class Recipe(NamedTuple):
     cp_comm: CpComm = "p2p"
     token_dispatcher: TokenDispatcher = "alltoall"
     capacity_factor: float | None = None
-    balanced_routing: bool = False
+    balanced_routing: bool | None = None
+    eager: frozenset[Eager] = frozenset()
 
     def tokens(self, split: Split) -> float:
         """On one rank."""
@@ -60,9 +64,11 @@ class Kind(StrEnum):
     MATMUL = "matmul"  # Of shape (rows, inputs, outputs).
     GROUPED_MATMUL = "grouped_matmul"  # (groups, rows of each, inputs, outputs)
     ATTENTION = "attention"  # (sequences, heads, queries, span, width of keys, width of values); fused and causal.
+    ATTENTION_BACKWARD = "attention_backward"
     SCAN = "scan"  # (sequences, heads, tokens, state, width); a recurrence in place of attention.
     ELEMENTWISE = "elementwise"  # (values,); a framework that fuses kernels moves fewer bytes.
     STREAMED = "streamed"  # (values,); bound by memory, however it is fused.
+    CAST = "cast"  # (values,); to the low precision of `dtype`, on a GPU that has units for it.
     HOST_COPY = "host_copy"  # (values,); over PCIe, beside the other kernels.
 
 
@@ -146,6 +152,7 @@ class Part(NamedTuple):
     kept_bytes: float = 0.0  # Of what it makes, that which the backward pass needs.
     weight_kept_bytes: float = 0.0  # What its weight gradient needs, if that is put off.
     held_bytes: float = 0.0  # What exists only while its backward pass runs.
+    is_input: bool = False  # Whether it keeps that only for the next matmul's weight gradient.
 
     def ops(self, phase: Phase) -> tuple[Operation, ...]:
         return (self.forward, self.backward_input, self.backward_weight)[phase]

@@ -14,7 +14,7 @@ class Precision(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     element_bytes: int = 2
     value_bytes: float | None = None
     gathered_bytes: float | None = None
-    speed_up: float = 1.0
+    cast_bytes: float = 0.0
 
     @property
     def is_quantised(self) -> bool:

@@ -15,12 +15,12 @@ from commtrace.training.model import Model
 from commtrace.training.ops import Collective, Kernel, Kind, Recipe
 from commtrace.training.precision import precisions
 from commtrace.training.schedules import Place
-from commtrace.training.sharding import Sharding, Traffic, optimizer_params, stock_of, traffic_of
+from commtrace.training.sharding import Sharding, Traffic, handled_bytes, optimizer_params, traffic_of
 from commtrace.training.units import Treatment, Unit, Units, Usage, Work, Works, borrowing, unit_of
 
-# An optimizer reads and writes the fp32 weights, reads the gradient twice for its norm, and casts the result; and it
-# reads and writes its moments.
-_STEP_BYTES_BESIDE_MOMENTS = 24
+# An optimizer reads and writes the fp32 weights and its moments, and reads the gradient twice, once for its norm.
+# Unless the weights are cast for each gather, it casts them, and clears the gradient.
+_STEP_BYTES, _CAST_BYTES = 16, 8
 # Muon orthogonalises each matrix's update by five Newton-Schulz iterations of three matmuls.
 _MUON_ITERATIONS = 5
 
@@ -136,10 +136,12 @@ def _runs(
 
 @lru_cache(maxsize=4096)
 def usage_of(units: Units) -> Usage:
+    """The head's backward pass comes first, and frees its logits before a layer's begins."""
+    freed_bytes = sum(unit.usage.kept_bytes for unit, _ in units if unit.position == "head")
     return Usage(
         sum(unit.usage.kept_bytes * count for unit, count in units),
         sum(unit.usage.weight_kept_bytes * count for unit, count in units),
-        max((unit.usage.held_bytes for unit, _ in units), default=0.0),
+        max([0.0, *(unit.usage.held_bytes - freed_bytes * (unit.position != "head") for unit, _ in units)]),
     )
 
 
@@ -168,20 +170,21 @@ def program_of(job: Job) -> StepProgram:
 
 @lru_cache(maxsize=4096)
 def _chunk(units: Units, is_first: bool, is_last: bool, joining: tuple[Collective, ...], sharding: Sharding) -> Chunk:
-    work = _work(units, () if is_first else joining, () if is_last else joining, sharding.gradient_bytes)
+    work = _work(units, () if is_first else joining, () if is_last else joining, sharding)
     return Chunk(units, work, usage_of(units), traffic_of(sharding, units, is_first, is_last))
 
 
-@lru_cache(maxsize=4096)
 def _work(
-    units: Units, before_forward: tuple[Collective, ...], before_backward: tuple[Collective, ...], gradient_bytes: int
+    units: Units, before_forward: tuple[Collective, ...], before_backward: tuple[Collective, ...], sharding: Sharding
 ) -> tuple[Works, ...]:
-    trainable = stock_of(units, False).trainable + stock_of(units, True).trainable
-    # One micro-batch's weight gradients are added to the step's.
-    accumulation = Kernel(Kind.STREAMED, (trainable,), "fp32", 0, 2 * trainable * gradient_bytes)
-
-    own = (Work((), before_forward), Work((), before_backward), Work((accumulation,), ()))
+    gathering, accumulation = (_streaming(*handled) for handled in handled_bytes(sharding, units))
+    own = (Work(gathering, before_forward), Work(gathering * sharding.reshard, before_backward), Work(accumulation, ()))
     return tuple(((work, 1), *((unit.work[phase], count) for unit, count in units)) for phase, work in enumerate(own))
+
+
+def _streaming(size_bytes: float, launches: float) -> tuple[Kernel, ...]:
+    each = size_bytes / max(1, launches)
+    return (Kernel(Kind.STREAMED, (each,), "fp32", 0, each, launches=max(1, launches)),) if size_bytes else ()
 
 
 def _mirrored(job: Job, placed: Placed, units: Units, is_end: bool) -> tuple[Collective, ...]:
@@ -199,9 +202,9 @@ def _mirrored(job: Job, placed: Placed, units: Units, is_end: bool) -> tuple[Col
 @lru_cache(maxsize=4096)
 def _optimizer(sharding: Sharding, units: Units) -> Work:
     params = optimizer_params(sharding, units)
-    kernels = [
-        Kernel(Kind.STREAMED, (params,), "fp32", 0, params * (_STEP_BYTES_BESIDE_MOMENTS + 2 * sharding.moment_bytes))
-    ]
+    casts = not (sharding.zero == 3 and sharding.rules.zero3_casts)
+    size_bytes = params * (_STEP_BYTES + _CAST_BYTES * casts + 2 * sharding.moment_bytes)
+    kernels = [Kernel(Kind.STREAMED, (params,), "fp32", 0, size_bytes)]
     for unit, count in units if sharding.optimizer == "muon" else ():
         for weight in (each for each in unit.weights if each.trainable and len(each.shape) == 2 and not each.name):
             short, long = sorted(weight.shape)

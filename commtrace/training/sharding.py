@@ -30,6 +30,7 @@ class Sharding(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
     gathered_bytes: float
     gradient_bytes: int
     reduced_bytes: int
+    cached_bytes: float  # Of the quantised copies of a weight that stay from pass to pass.
     has_master_weights: bool
     keeps_gathered: bool  # Whether ZeRO-3 gathers and reduces only once a step.
     quantizing_gpus: int | None  # Those of a node, if ZeRO++ quantises gradients.
@@ -221,50 +222,13 @@ def optimizer_params(sharding: Sharding, units: Units) -> float:
     return sum(stock_of(units, each).trainable / sharding.shards(each).size for each in (False, True))
 
 
-def state_bytes(sharding: Sharding, units: Units) -> float:
-    """Weights, gradients and optimizer state on one GPU, after the ZeRO paper (arXiv 1910.02054)."""
-    stays = 1 - (sharding.offload_fraction if sharding.offload != "none" else 0)
-    total_bytes = optimizer_params(sharding, units) * sharding.optimizer_bytes * stays
-    for of_experts in (False, True):
-        stock, shards = stock_of(units, of_experts, sharding.persistent_params), sharding.shards(of_experts).size
-        whole_gradients = sharding.zero < 2 or sharding.keeps_gathered
-        total_bytes += stock.trainable * sharding.gradient_bytes * (1 if whole_gradients else stays / shards)
-        total_bytes += sharding.weight_bytes * _resident_params(sharding, stock, shards)
-    return total_bytes
-
-
-def _resident_params(sharding: Sharding, stock: Stock, shards: int) -> float:
-    if sharding.zero < 3:
-        return stock.params
-    own = 0 if sharding.offload == "all" else stock.params / shards
-    if shards == 1:
-        return own
-    if sharding.keeps_gathered or not sharding.reshard:
-        return own + stock.params
-    return own + stock.persistent + (stock.params / math.gcd(sharding.hpz, shards) if sharding.hpz > 1 else 0)
-
-
-def passing_bytes(sharding: Sharding, units: Units) -> float:
-    """What the state needs beside itself for a while: fresh gradients, gathered weights and open buckets."""
-
-    element_bytes, whole = max(2, sharding.weight_bytes), [stock_of(units, each) for each in (False, True)]
-    layer_params, fresh_params = _largest(frozenset(unit for unit, _ in units))
-    total_bytes = fresh_params * element_bytes
-    if sharding.zero == 3 and (sharding.meets_every_layer or sharding.offload == "all"):
-        # The layer in use and the next, or as many as are prefetched or kept for reuse.
-        ahead = max(layer_params, (sharding.prefetch_bytes or 0) / element_bytes, sharding.reused_params)
-        total_bytes += min(layer_params + ahead, sum(stock.params for stock in whole)) * element_bytes
-    if sharding.meets_every_layer and sharding.rules.zero3_unit == "tensor":
-        total_bytes += min(sharding.bucket_bytes, sum(stock.trainable for stock in whole) * sharding.gradient_bytes)
-    return total_bytes
-
-
-@lru_cache(maxsize=4096)
-def _largest(units: frozenset[Unit]) -> tuple[float, float]:
-    """The parameters of the largest layer; and the trainable ones of a layer and of an end of the model together."""
-
-    def most(in_layers: bool, only_trainable: bool) -> float:
-        weights = (unit.weights for unit in units if (unit.position == "layer") == in_layers)
-        return max((sum(w.params for w in own if w.trainable or not only_trainable) for own in weights), default=0)
-
-    return most(True, False), most(True, True) + most(False, True)
+def handled_bytes(sharding: Sharding, units: Units) -> tuple[tuple[float, float], tuple[float, float]]:
+    """Memory traffic and launches for one micro-batch: to lay out gathered weights, and to add up gradients."""
+    stocks = [(stock_of(units, each), sharding.shards(each).size) for each in (False, True)]
+    if sharding.zero != 3 or not sharding.rules.zero3_casts or sharding.keeps_gathered:
+        return (0, 0), (sum(2 * stock.trainable * sharding.gradient_bytes for stock, _ in stocks), 1)
+    # FSDP casts its shard and copies it in, and copies the whole out. It casts and copies whole gradients in.
+    gathering = sum(stock.params * (4 + 10 / shards) for stock, shards in stocks)
+    accumulation = sum(stock.trainable * (2 + sharding.reduced_bytes * (1 + 2 / shards)) for stock, shards in stocks)
+    layers = sum(count for _, count in units)
+    return (gathering, 3 * layers), (accumulation, 2 * layers)

@@ -51,7 +51,7 @@ def flops_per_token(model: Model, seq: int, lora_rank: int | None = None) -> flo
     for unit, count in _whole((*model.layers, model.head, *model.mtp), seq, lora_rank):
         for phase in Phase:
             for kernel in unit.work[phase].kernels:
-                share = 2 / 2.5 if kernel.kind is Kind.ATTENTION and phase is not Phase.FORWARD else 1
+                share = 2 / 2.5 if kernel.kind is Kind.ATTENTION_BACKWARD else 1
                 flops += count * kernel.launches * kernel.flops * share
     return flops / seq
 

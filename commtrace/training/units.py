@@ -62,6 +62,10 @@ def unit_of(layer: Layer, position: Position, recipe: Recipe, split: Split, trea
         parts = lora.with_lora(parts, treatment.lora_rank, precision)
     if treatment.checkpoint_bytes is not None:
         parts = recompute.whole(parts, treatment.checkpoint_bytes)
+    elif "ops" in treatment.recomputed_modules:
+        hidden = next(weight.shape[0] for part in parts for weight in part.weights)
+        input_bytes = recipe.activation_bytes(split, hidden) / split.sequence
+        parts = recompute.by_operation(parts, input_bytes, precision.element_bytes)
     elif treatment.recomputed_modules:
         parts = recompute.by_module(parts, treatment.recomputed_modules)
     if treatment.offloaded:

@@ -9,12 +9,12 @@ import msgspec
 from commtrace.hardware.catalog import Catalog, Gpu
 from commtrace.hardware.cluster import Calibration, Cluster, cluster_of
 from commtrace.replay.collectives import Placement, placement_of
-from commtrace.replay.memory_fit import MemoryFit, memory_fit
 from commtrace.replay.workload import Workload
 from commtrace.runtime.errors import InputError
 from commtrace.trace.facts import Facts
 from commtrace.training.build import job_of, missing_for_job
 from commtrace.training.defaults import shape_known
+from commtrace.training.job import Job
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,19 +29,26 @@ class Setup:
     def of(cls, facts: Facts, catalog: Catalog, calibration: Calibration | None = None) -> "Setup":
         return cls(facts, _with_whole_groups(cluster_of(facts, catalog, calibration), facts))
 
-    def memory_fit(self) -> MemoryFit | None:
+    def job(self) -> Job | None:
         """None unless the facts give the model's shape and a whole batch."""
         if not shape_known(self.facts) or missing_for_job(self.facts):
             return None
         try:
-            return memory_fit(job_of(self.facts), self.cluster.gpu, self.stage_gpus)
+            return job_of(self.facts)
         except InputError:
             return None
+
+    @property
+    def spans_nodes(self) -> bool:
+        return (self.facts.gpus or 1) > self.cluster.domain_gpus
 
     @property
     def world(self) -> Placement:
         """Where a group of all its ranks lies."""
         return placement_of(range(self.facts.gpus or 1), self.cluster)
+
+    def same_vendor(self, other: "Setup") -> bool:
+        return not (self.cluster.gpu and other.cluster.gpu) or self.cluster.gpu.is_amd == other.cluster.gpu.is_amd
 
     def same_gpu(self, other: "Setup") -> bool:
         return (self.cluster.gpu and self.cluster.gpu.name) == (other.cluster.gpu and other.cluster.gpu.name)
@@ -74,7 +81,7 @@ class Forecast:
     shorter_s: float = 0.0
     longer_s: float = 0.0
     flops_per_step: float | None = None  # Model FLOPs of the whole job.
-    memory: MemoryFit | None = None  # None where the fit cannot be checked.
+    job: Job | None = None  # The target's, where the builder has made it.
     assumptions: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 

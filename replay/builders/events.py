@@ -31,7 +31,7 @@ def what_ifs_from_events(trace: Trace) -> frozenset[str] | None:
     if trace.events["calls_per_step"].is_not_null().any():
         return None
     if _has_timeline(trace):
-        return frozenset(HARDWARE_FACTS)
+        return frozenset((*HARDWARE_FACTS, "precision"))
     if _has_timed(trace, Kind.COMM):
         # In one stage's log the bubble looks like any other wait, but it does not grow with the batch.
         batch = ["global_batch"] * ((trace.facts.pp or 1) == 1)

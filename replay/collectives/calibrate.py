@@ -3,7 +3,6 @@
 import math
 import statistics
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
 
 import msgspec
 
@@ -14,11 +13,9 @@ from commtrace.replay.collectives.fitting import LARGE_BYTES, Error, Sample, cal
 from commtrace.replay.collectives.floor import fastest_on_network_s, fastest_s
 from commtrace.replay.collectives.samples import samples_of
 from commtrace.runtime.errors import InputError
-from commtrace.runtime.result import Result
 from commtrace.runtime.units import format_bytes, format_percent, format_seconds
 from commtrace.trace.facts import HARDWARE_FACTS, Facts, Origin, describe
 from commtrace.trace.model import Trace
-from commtrace.trace.notes import Code
 from commtrace.trace.operations import Op
 
 _NETWORK_FACTS = ("fabric", "node_gbps")
@@ -42,25 +39,21 @@ class Series(msgspec.Struct, frozen=True, kw_only=True):
     after: Error
 
 
-class Fit(Result, msgspec.Struct, frozen=True, kw_only=True):
-    command: ClassVar[str] = "calibrate"
-
+class LinkFit(msgspec.Struct, frozen=True, kw_only=True):
     cluster: dict[str, object]
-    calibration: dict[str, float]  # Factors on the shipped constants; those that stay at 1 are left out.
-    samples: int
-    error_before: Error
-    error_after: Error
-    large_error_before: Error | None  # From 16 MiB up.
-    large_error_after: Error | None
-    series: list[Series]
-    assumptions: list[str]
-    warnings: list[str]
+    calibration: dict[str, float] = {}  # Factors on the shipped constants; those that stay at 1 are left out.
+    samples: int = 0
+    error_before: Error | None = None
+    error_after: Error | None = None
+    large_error_before: Error | None = None  # From 16 MiB up.
+    large_error_after: Error | None = None
+    series: list[Series] = []
+    assumptions: list[str] = []
+    warnings: list[str] = []
 
 
-def fit_cluster(trace: Trace, catalog: Catalog) -> tuple[ClusterFile, Fit]:
-    name = trace.inputs[0].path + (" and the rest" if len(trace.inputs) > 1 else "") if trace.inputs else "the trace"
-    if any(note.code is Code.MIXED_GPUS for note in trace.notes):
-        raise InputError(f"{name}: the tests ran on different kinds of GPU; calibrate each cluster on its own files")
+def fit_links(trace: Trace, catalog: Catalog, name: str) -> tuple[ClusterFile, LinkFit]:
+    """`name` is for messages."""
     stated, usual = trace.facts, cluster_of(trace.facts, catalog)
     samples, notes = samples_of(trace, usual, name)
     across = any(one.placement.nodes > 1 for one in samples)
@@ -73,7 +66,7 @@ def fit_cluster(trace: Trace, catalog: Catalog) -> tuple[ClusterFile, Fit]:
     fitted = calibrated(cluster, possible)
     facts = _facts_to_keep(stated, fitted, across)
     large = [one for one in possible if one.size_bytes >= LARGE_BYTES]
-    return ClusterFile(facts, fitted.calibration), Fit(
+    return ClusterFile(facts, fitted.calibration), LinkFit(
         cluster=facts.known(),
         calibration={name: by for name, by in msgspec.to_builtins(fitted.calibration).items() if name != "measured"},
         samples=len(possible),

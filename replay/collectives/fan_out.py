@@ -4,19 +4,24 @@ from functools import lru_cache
 
 from commtrace.hardware.cluster import Cluster
 from commtrace.replay.collectives.constants import fitted_constants, tuning_of
-from commtrace.replay.collectives.cost import Cost
+from commtrace.replay.collectives.cost import Cost, collective_cost
 from commtrace.replay.collectives.paths import paths_of
 from commtrace.replay.collectives.placement import Placement
 from commtrace.replay.collectives.topology import topology_of
+from commtrace.trace.operations import Op
 from commtrace.training.ops import FanOut
 
 # The ranks first tell each other how many tokens are coming.
 _ROUNDS = 2
+# There a GPU cannot drive the NIC itself, and the ports of DeepEP are no quicker than NCCL's plain all-to-all.
+_THROUGH_THE_HOST = ("efa", "ethernet")
 
 
 @lru_cache(maxsize=4096)
 def fan_out_cost(cluster: Cluster, fan_out: FanOut, placement: Placement) -> Cost:
     """The tiers work side by side, so the slowest decides. DeepEP's published rates are about a ring's."""
+    if placement.nodes > 1 and cluster.fabric in _THROUGH_THE_HOST:
+        return collective_cost(cluster, Op.ALL_TO_ALL, round(fan_out.token_bytes * fan_out.top_k), placement)
     tuning, tiers = tuning_of(cluster, fitted_constants()), topology_of(cluster)
     paths, nodes = paths_of(cluster, placement, tuning), placement.nodes
     local_bytes = fan_out.token_bytes * fan_out.places(placement.ranks) * (1 - 1 / placement.ranks_per_node)

@@ -18,6 +18,10 @@ _BINS_PER_DOUBLING = 4
 _ADVICE = "give the output of nccl-tests, or profiler traces of every rank"
 
 
+class NoSamples(InputError):
+    """No transfer of the input can be fitted to."""
+
+
 class Samples(NamedTuple):
     samples: list[Sample]
     notes: list[str]  # What was left out, and why.
@@ -27,10 +31,10 @@ def samples_of(trace: Trace, cluster: Cluster, name: str) -> Samples:
     """One sample for each operation, size and kind of group: the median of its calls. `name` is for messages."""
     timed = _timed(trace)
     if timed.is_empty():
-        raise InputError(f"{name}: no collective has both a size and a time; {_ADVICE}")
+        raise NoSamples(f"{name}: no collective has both a size and a time; {_ADVICE}")
     clean = timed.filter(~may_hide_waiting())
     if clean.is_empty():
-        raise InputError(f"{name}: only some ranks of each call were recorded, so its time may hide waiting; {_ADVICE}")
+        raise NoSamples(f"{name}: only some ranks of each call were recorded, so its time may hide waiting; {_ADVICE}")
     groups = {row["group"]: row for row in trace.groups.iter_rows(named=True)}
     kinds = clean.select("group", "pair_low", "pair_high", "benchmark").unique(maintain_order=True)
     placements = [_placement(kind, groups.get(kind["group"]), trace, cluster) for kind in kinds.iter_rows(named=True)]
@@ -38,7 +42,7 @@ def samples_of(trace: Trace, cluster: Cluster, name: str) -> Samples:
     numbers = pl.Series("placement", [one and known.index(one) for one in placements], pl.Int32)
     placed = clean.join(kinds.with_columns(numbers), on=kinds.columns, nulls_equal=True).drop_nulls("placement")
     if placed.is_empty():
-        raise InputError(
+        raise NoSamples(
             f"{name}: no timed group is known to span two or more GPUs; give the whole output, or --assume gpus=N"
         )
     left_out = {

@@ -1,4 +1,4 @@
-"""How fast a GPU really runs each class of kernel."""
+"""How long a kernel takes on a GPU, from its shape and its type."""
 
 import math
 from functools import lru_cache
@@ -6,27 +6,15 @@ from typing import NamedTuple
 
 from commtrace.hardware.catalog import Gpu
 from commtrace.replay.compute.constants import Constants
-from commtrace.training.frameworks import KernelGrade
+from commtrace.replay.compute.rates import family_of, rates_of
+from commtrace.training.frameworks import Kernels
 from commtrace.training.ops import Kernel, Kind
 from commtrace.training.precision import precisions
 from commtrace.training.units import Work, Works
 
-# Training sustains about this share of the best matmul that a search over shapes finds, on the GPUs that have both.
-_SUSTAINED_SHARE = 0.9
-_USUAL_CEILING = 0.75
-# Fused attention against large matmuls, for a generation with no measurement of its own.
-_ATTENTION_SHARE = 0.6
-
-
-class Rates(NamedTuple):
-    matmul_flops_per_s: float
-    attention_flops_per_s: float  # On long sequences.
-    memory_bytes_per_s: float
-
-
-def is_measured(gpu: Gpu, constants: Constants) -> bool:
-    """Whether training runs on this generation were among the measurements that the constants were fitted to."""
-    return gpu.generation in constants.matmul
+_ATTENTION = (Kind.ATTENTION, Kind.ATTENTION_BACKWARD)
+# A judgement, of FlashAttention 2's rate: its paper has it 1.3 to 2.5 times as fast (arXiv 2307.08691, section 4.1).
+_TRITON_SHARE = 0.7
 
 
 def slowest_of(gpus: int, meets_every_layer: bool, constants: Constants) -> float:
@@ -35,46 +23,50 @@ def slowest_of(gpus: int, meets_every_layer: bool, constants: Constants) -> floa
     return 1 + jitter * math.sqrt(2 * math.log(gpus))
 
 
-@lru_cache(maxsize=256)
-def rates_of(gpu: Gpu, precision: str, grade: KernelGrade, constants: Constants) -> Rates:
-    matmul = constants.matmul.get(gpu.generation) or _SUSTAINED_SHARE * (gpu.matmul_ceiling or _USUAL_CEILING)
-    portable = constants.portable_attention.get(gpu.generation)
-    tuned = constants.tuned_attention.get(gpu.generation)
-    # Portable kernels use none of a new generation's features, so they gain least from it.
-    portable = portable or min(_ATTENTION_SHARE * matmul, *constants.portable_attention.values())
-    attention = (tuned or portable) if grade == "tuned" else portable
-    own = precisions()[precision]
-    units = gpu.best_of(own.units)
-    if units in ("fp8", "fp4"):  # Narrower formats are measured against fp8, since casts take most of their lead.
-        matmul *= constants.fp8_efficiency * (own.speed_up if units == own.units[0] else 1)
-        units = "fp8"
-    return Rates(
-        matmul * gpu.peak_flops_per_s(units),
-        attention * peak_flops_per_s(gpu, own.unquantised.name),
-        constants.memory_efficiency * gpu.memory_tb_per_s * 1e12,
-    )
+def beside_host_s(gpu_s: float, host_s: float) -> float:
+    """The host runs ahead during long kernels and falls behind during short ones, so near a tie both count."""
+    return float((gpu_s**3 + host_s**3) ** (1 / 3))
 
 
 def peak_flops_per_s(gpu: Gpu, precision: str) -> float:
     return gpu.peak_flops_per_s(gpu.best_of(precisions()[precision].units))
 
 
-def kernel_s(kernel: Kernel, gpu: Gpu, grade: KernelGrade, constants: Constants) -> float:
+def by_library(constants: dict[str, float], kernels: Kernels) -> float:
+    return constants["tuned" if kernels.grade == "tuned" else "portable"]
+
+
+def attention_flops_per_s(gpu: Gpu, dtype: str, kernels: Kernels, constants: Constants) -> float:
+    """FlashAttention 2 uses none of what NVIDIA added after Ampere."""
+    rates, is_behind = rates_of(gpu, constants), family_of(gpu) in ("hopper", "blackwell") and not gpu.calibrated
+    share = constants.flash2_share if is_behind and kernels.attention != "cudnn" else 1.0
+    share *= _TRITON_SHARE if kernels.attention == "triton" else 1.0
+    matmul = rates.matmul_flops_per_s
+    return share * rates.attention_flops_per_s * matmul[gpu.best_of(precisions()[dtype].units)] / matmul["bf16"]
+
+
+def kernel_s(kernel: Kernel, gpu: Gpu, kernels: Kernels, constants: Constants) -> float:
     """Of one launch, without the launch itself."""
-    rates = rates_of(gpu, kernel.dtype, grade, constants)
-    memory_s = kernel.size_bytes / rates.memory_bytes_per_s
+    rates, shapes, units = rates_of(gpu, constants), constants.shapes, gpu.best_of(precisions()[kernel.dtype].units)
+    streamed_s = kernel.size_bytes / rates.streamed_bytes_per_s
     match kernel.kind:
         case Kind.MATMUL | Kind.GROUPED_MATMUL:
-            return kernel.flops / rates.matmul_flops_per_s + constants.matmul_traffic * memory_s
-        case Kind.ATTENTION:
-            span = kernel.shape[3]
-            return kernel.flops / rates.attention_flops_per_s * (1 + constants.attention_half_seq / span)
+            arithmetic_s = kernel.flops / rates.matmul_flops_per_s[units]
+            factor = constants.grouped_matmul if kernel.kind is Kind.GROUPED_MATMUL else 1.0
+            return factor * shapes.matmul_s(arithmetic_s, kernel.size_bytes / rates.memory_bytes_per_s)
+        case Kind.ATTENTION | Kind.ATTENTION_BACKWARD:
+            *_, span, key_dim, value_dim = kernel.shape
+            flops = kernel.flops * (shapes.attention_backward if kernel.kind is Kind.ATTENTION_BACKWARD else 1)
+            rate = attention_flops_per_s(gpu, kernel.dtype, kernels, constants)
+            return shapes.attention_s(flops, span, min(128.0, (key_dim + value_dim) / 2), rate)
         case Kind.SCAN:  # Nothing measured backs this: its chunks are taken to run as fused attention does.
-            return kernel.flops / rates.attention_flops_per_s + memory_s
+            return kernel.flops / attention_flops_per_s(gpu, kernel.dtype, kernels, constants) + streamed_s
         case Kind.ELEMENTWISE:
-            return constants.elementwise[grade] * memory_s
+            return constants.elementwise[kernels.grade] * streamed_s
+        case Kind.CAST:
+            return by_library(constants.casts, kernels) * streamed_s if units in ("fp8", "fp4") else 0.0
         case Kind.STREAMED:
-            return memory_s
+            return streamed_s
         case Kind.HOST_COPY:
             return 0.0
 
@@ -87,23 +79,24 @@ class KernelTimes(NamedTuple):
 
 
 @lru_cache(maxsize=2**14)
-def kernel_times(works: Works, gpu: Gpu, grade: KernelGrade, constants: Constants) -> KernelTimes:
+def kernel_times(works: Works, gpu: Gpu, kernels: Kernels, constants: Constants) -> KernelTimes:
     busy_s = attention_s = launches = copied_bytes = 0.0
     for work, count in works:
-        own = _work_times(work, gpu, grade, constants)
+        own = _work_times(work, gpu, kernels, constants)
         busy_s, attention_s = busy_s + count * own.busy_s, attention_s + count * own.attention_s
         launches, copied_bytes = launches + count * own.launches, copied_bytes + count * own.copied_bytes
     return KernelTimes(busy_s, attention_s, launches, copied_bytes)
 
 
 @lru_cache(maxsize=2**14)
-def _work_times(work: Work, gpu: Gpu, grade: KernelGrade, constants: Constants) -> KernelTimes:
+def _work_times(work: Work, gpu: Gpu, kernels: Kernels, constants: Constants) -> KernelTimes:
     busy_s = attention_s = launches = copied_bytes = 0.0
     for kernel in work.kernels:
-        time_s = kernel.launches * kernel.skew * kernel_s(kernel, gpu, grade, constants)
-        busy_s += time_s + kernel.launches * constants.launch_s
-        launches += kernel.launches
-        if kernel.kind is Kind.ATTENTION:
+        time_s = kernel.launches * kernel.skew * kernel_s(kernel, gpu, kernels, constants)
+        busy_s += time_s + kernel.launches * (constants.shapes.floor_s + constants.gap_s * (not kernels.are_graphed))
+        is_launched_by_group = kernel.kind is Kind.GROUPED_MATMUL and kernels.grade == "tuned"
+        launches += kernel.launches * (kernel.shape[0] if is_launched_by_group else 1)
+        if kernel.kind in _ATTENTION:
             attention_s += time_s
         elif kernel.kind is Kind.HOST_COPY:
             copied_bytes += kernel.launches * kernel.size_bytes

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 import msgspec
-from hypothesis import example, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from commtrace.hardware.catalog import load_catalog
@@ -88,6 +88,7 @@ def test_no_transfer_beats_its_wire(target, op, size_bytes, group, place):
 @many
 @given(clusters, groups)
 def test_a_range_is_placed_as_its_members_are(target, group):
+    assume(target.domain_gpus == target.gpus_per_node)  # In a rack of 72, only a group's size counts.
     per_domain = Counter(rank // target.domain_gpus for rank in group)
     placement = placement_of(group, target)
     assert placement == placement_of(list(group), target)

@@ -58,7 +58,7 @@ def test_a_calibration_holds_for_its_own_kind_of_hardware(change, holds):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("version = 2", "upgrade"),
+        ("version = 3", "upgrade"),
         ("tp = 8", "unknown hardware fact 'tp'"),
         ("node_gbps = -1", "node_gbps must be"),
         ("[calibration]\nnetwork_bandwidth = 0", "network_bandwidth"),

@@ -38,7 +38,7 @@ def test_a_deadline_brings_the_counts_that_meet_it_into_the_space(run):
 @pytest.mark.parametrize(
     ("space", "facts", "words"),
     [
-        ({"gpu": "mi300x"}, {}, "No measured training run"),
+        ({"gpu": "h800"}, {}, "No kernel was measured"),
         ({"gpus": 32}, {"step_s": 20}, "cannot explain"),
         ({}, {"step_s": None}, "no step time"),
         ({"gpu": "h100", "precision": "fp8"}, {}, "changes precision"),

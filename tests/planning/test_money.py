@@ -77,9 +77,9 @@ def test_each_eviction_costs_half_a_checkpoint_interval_and_a_restart(plan):
 
 def test_own_prices_hold_under_any_terms_and_unknown_ones_stay_unknown(plan):
     catalog = api.hardware(prices={"h100": 1.0})
-    answer = plan({"gpu": "a100,h100,b200"}, pricing="reserved", catalog=catalog)
+    answer = plan({"gpu": "a100,h100,h800"}, pricing="reserved", catalog=catalog)
     usd_per_hour = {p.settings["gpu"]: p.usd and p.usd / p.time_s * 3600 / 16 for p in answer.plans}
-    assert usd_per_hour == {A100: approx(3.4), H100: approx(1.0), "b200": None}
+    assert usd_per_hour == {A100: approx(3.4), H100: approx(1.0), "h800": None}
     assert any("These sources differ" in line for line in answer.assumptions)
 
 

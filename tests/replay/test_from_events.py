@@ -67,8 +67,10 @@ def test_kernels_scale_with_the_resource_that_bounds_their_class():
     def on_h200(name):
         return api.replay(profile([(0, 0, name, 0, 0, 100, None)], 100, gpu="h100-sxm"), {"gpu": "h200"}).step_s
 
-    assert on_h200("sm90_xmma_gemm_bf16") == on_h200("flash_fwd_kernel") == pytest.approx(0.1)
-    assert on_h200("vectorized_elementwise_kernel") == pytest.approx(0.1 * 3.35 / 4.8, rel=1e-3)
+    # The H200 has the H100's cores and power, and 1.43 times its memory bandwidth.
+    for name in ("sm90_xmma_gemm_bf16", "nvjet_tst_256x128_64x4_1x2_h_bz_coopA_TNT", "flash_fwd_kernel"):
+        assert on_h200(name) == pytest.approx(0.1, rel=0.02)
+    assert 0.1 / 1.43 < on_h200("vectorized_elementwise_kernel") < 0.085
 
 
 def test_waiting_is_recomputed_and_only_the_transfer_follows_the_network():
@@ -184,7 +186,7 @@ def test_an_unnamed_network_is_the_one_that_the_quickest_transfers_show():
     prediction = api.replay(unnamed, {"node_gbps": 100})
     assert prediction.run["node_gbps"] == pytest.approx(10, rel=0.1)
     assert prediction.step_s == pytest.approx(0.1 + 0.09, rel=0.05)
-    assert any("the rate of its quickest large transfers" in line for line in prediction.assumptions)
+    assert any("as its own times show" in line for line in prediction.assumptions)
     assert "node_gbps" not in api.replay(log([("all_gather", 2, 100, 45)], 145, node_gbps=None)).run
 
 

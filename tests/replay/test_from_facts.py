@@ -13,6 +13,7 @@ from commtrace.replay.compute.constants import fitted_constants
 from commtrace.replay.engine import run
 from commtrace.replay.replayer import Replayer
 from commtrace.replay.workload import Link
+from commtrace.runtime.errors import InputError
 from commtrace.trace.model import Trace
 from commtrace.trace.vocabulary import facts_from
 from commtrace.training.build import job_of
@@ -108,7 +109,8 @@ def test_groups_that_do_not_tile_the_nodes_go_at_the_pace_of_the_one_that_stradd
 
 def test_tiny_kernels_take_as_long_as_their_launches():
     small, smaller = (
-        replayer(seq=seq, hidden=64, heads=4, kv_heads=4, ffn=64, vocab=64, step_s=None) for seq in (32, 16)
+        replayer(seq=seq, hidden=64, heads=4, kv_heads=4, ffn=64, vocab=64, step_s=None, cuda_graphs=False)
+        for seq in (32, 16)
     )
     launches = sum(
         k.launches * n
@@ -117,7 +119,8 @@ def test_tiny_kernels_take_as_long_as_their_launches():
         for k in work.kernels
     )
     assert small.predict().compute_s == pytest.approx(smaller.predict().compute_s, rel=1e-3)
-    assert small.predict().compute_s >= 8 * launches * fitted_constants().host_s
+    assert small.predict().compute_s >= 8 * launches * fitted_constants().host_s["tuned"]
+    assert small.predict(facts_from({"cuda_graphs": True})).compute_s < small.predict().compute_s / 5
 
 
 def test_a_new_model_widens_the_range():
@@ -177,7 +180,7 @@ def test_any_layout_finishes_adds_up_and_stays_below_the_peak(layout):
     parts = [prediction.compute_s, prediction.exposed_comm_s, prediction.bubble_s, prediction.unexplained_s]
     assert sum(parts) == pytest.approx(prediction.step_s)
     assert prediction.step_low_s < prediction.step_s < prediction.step_high_s
-    assert 0 < prediction.mfu < 1
+    assert prediction.memory.verdict == "does not fit" if prediction.mfu is None else 0 < prediction.mfu < 1
 
 
 @given(layouts, st.floats(1, 30))
@@ -282,10 +285,9 @@ def test_a_network_that_sockets_cannot_fill_is_named():
     assert not rdma.warnings
 
 
-def test_a_step_that_beats_the_hardware_is_not_fitted():
-    prediction = api.replay(described(step_s=0.5))
-    assert prediction.baseline_step_s == prediction.unfitted_step_s > 6 * 7.5e9 * 256 * 8192 / (32 * 989e12)
-    assert any("shorter than this hardware allows" in warning for warning in prediction.warnings)
+def test_a_step_that_beats_the_hardware_is_refused():
+    with pytest.raises(InputError, match=r"7\d\d% of the GPUs' peak.*gpu=h100"):
+        api.replay(described(step_s=0.5))
 
 
 def test_the_range_widens_with_distance_defaults_and_unmeasured_hardware():

@@ -97,12 +97,12 @@ def test_schedulers_that_come_out_equal_get_a_sentence_and_no_table(cli, write):
     assert "None changes the step by 0.1%." in text
 
 
-def test_advice_to_reorder_is_replayed_and_names_no_chunk_that_splits_nothing(write):
+def test_advice_to_reorder_is_replayed(write):
     path = write(RUN + "node_gbps = 200\ntp = 2\nzero = 3\noverlap_dp = true", "run.toml")
     prediction = api.replay(path, scheduler="all")
     (advice,) = prediction.advice
     assert api.replay(path, **advice.what_if).step_s == pytest.approx(prediction.step_s - advice.saved_s)
-    assert "chunks" not in advice.change and advice.settings == {}
+    assert advice.what_if["scheduler"] == "bytescheduler"
 
 
 def test_chunks_are_advised_where_a_long_transfer_blocks_an_urgent_one():

@@ -6,7 +6,7 @@ from commtrace.analysis.breakdown.tally import Accounts
 from commtrace.analysis.results import Basis, Breakdown, Parts, TimerTime
 from commtrace.analysis.run import Run
 from commtrace.trace.schema import TimerKind
-from commtrace.trace.steps import steady_step_times
+from commtrace.trace.steps import steady_timers
 
 _LEAVES = (TimerKind.COMPUTE, TimerKind.COMM, TimerKind.COMM_AND_WAIT)
 # DeepSpeed's. A log that has Megatron's as well times the same work twice.
@@ -15,9 +15,7 @@ _DEEPSPEED_PREFIXES = "^(fwd|bwd|step$|optimizer_|pipe_|batch_input|reduce_|comm
 
 def timer_times(run: Run) -> list[TimerTime]:
     """Of the one family of timers that covers most of the step, the longest first."""
-    steady = run.trace.timers.join(steady_step_times(run.trace), on="step", how="semi")
-    timers = (run.trace.timers if steady.is_empty() else steady).drop_nulls("max_s")
-    medians = timers.group_by("name", "kind").agg(pl.col("min_s", "max_s").median())
+    medians = steady_timers(run.trace)
     family = pl.col("name").str.contains(_DEEPSPEED_PREFIXES)
     covered_s = pl.col("max_s").filter(pl.col("kind").is_in(_LEAVES)).sum().over(family)
     fullest = family == family.get(covered_s.arg_max())

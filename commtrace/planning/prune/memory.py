@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,11 +11,12 @@ import msgspec
 from commtrace.planning.recorded import Recorded
 from commtrace.planning.space.automatic import LEAST
 from commtrace.planning.space.candidate import SCHEDULER, Candidate, Key, dp_of, fleet_of
+from commtrace.replay.memory_fit import MemoryAnchor
 from commtrace.replay.what_if import target_facts
 from commtrace.trace.facts import HARDWARE_FACTS
 from commtrace.training.build import job_of
 from commtrace.training.job import Job
-from commtrace.training.memory import USABLE_SHARE, peak_memory
+from commtrace.training.memory import peak_memory
 
 _RECOMPUTATION = ("recompute", "recompute_layers")
 _NOT_IN_JOB = frozenset((*HARDWARE_FACTS, SCHEDULER, *_RECOMPUTATION)) - {"gpus"}
@@ -37,12 +38,9 @@ class MemoryChecker:
     def __init__(self, recorded: Recorded, headroom: float) -> None:
         self._recorded, self._headroom = recorded, headroom
         self._job = lru_cache(maxsize=1024)(self._job_of)
-        self._needed_bytes = lru_cache(maxsize=4096)(lambda job: peak_memory(job).total_bytes + self.unmodelled_bytes)
-
-    @cached_property
-    def unmodelled_bytes(self) -> float:
-        job, measured_bytes = self._recorded.job, self._recorded.facts.peak_memory_bytes
-        return max(0.0, measured_bytes - peak_memory(job).total_bytes) if job and measured_bytes else 0.0
+        job = recorded.job
+        anchor = MemoryAnchor.of(recorded.facts, job, recorded.gpu) if job else MemoryAnchor()
+        self._needed_bytes = lru_cache(maxsize=4096)(lambda job: anchor.needed_bytes(job, peak_memory(job)))
 
     def fit(self, candidate: Candidate, excluded: Callable[[Candidate], bool]) -> MemoryCheck:
         """The first allowed recomputation that fits, or else the last. Raises InputError if there is no such job."""
@@ -50,9 +48,8 @@ class MemoryChecker:
         memory_bytes = _smallest_memory_bytes(candidate, self._recorded)
         has_run = self._recorded.facts.step_s and memory_bytes >= self._recorded.gpu.memory_bytes
         proven = self._recorded.job if has_run else None
-        usable_bytes = memory_bytes * USABLE_SHARE
         proven_bytes = self._needed_bytes(proven) if proven else 0.0
-        limit_bytes = max(usable_bytes * (1 - self._headroom), proven_bytes if proven_bytes <= usable_bytes else 0.0)
+        limit_bytes = max(memory_bytes * (1 - self._headroom), proven_bytes if proven_bytes <= memory_bytes else 0.0)
         rest = {name: value for name, value in candidate.items() if name not in _RECOMPUTATION}
         for option in self._options(candidate, job, limit_bytes):
             settled = msgspec.structs.replace(job, **option)

@@ -13,8 +13,7 @@ from commtrace.planning.question import Question
 from commtrace.planning.rank.goal import NOT_WORTH_A_CHANGE, Goal
 from commtrace.planning.recorded import Recorded
 from commtrace.planning.space.candidate import LAYOUT, fleet_of, label_of
-from commtrace.replay.compute.constants import fitted_constants
-from commtrace.replay.compute.roofline import is_measured
+from commtrace.replay.compute.rates import is_measured
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import format_bytes, format_duration, format_percent, format_usd
 from commtrace.trace.facts import MODEL_FACTS, flag_of
@@ -85,9 +84,9 @@ def _gpu_caveats(plan: Plan, recorded: Recorded) -> list[str]:
     types = fleet_of(plan.settings["gpu"]).types
     gpus = (recorded.catalog.gpus[name] for name in dict.fromkeys((recorded.gpu.name, *types)))
     lines = [
-        f"No measured training run backs the model of {gpu.name}; its speed is from its sheet."
+        f"No kernel was measured on {gpu.name}; its speed is borrowed from a relative."
         for gpu in gpus
-        if not is_measured(gpu, fitted_constants())
+        if not is_measured(gpu)
     ]
     return lines + ["No measured run backs a mix of GPU types, and the launch settings do not place them."] * (
         len(types) > 1

@@ -7,8 +7,7 @@ from typing import Any
 from commtrace.planning.recorded import Recorded
 from commtrace.planning.space.candidate import SCHEDULER
 from commtrace.replay.builders.contract import missing_facts_error
-from commtrace.replay.compute.constants import fitted_constants
-from commtrace.replay.compute.roofline import is_measured
+from commtrace.replay.compute.rates import is_measured
 from commtrace.replay.schedulers import SCHEDULER_NAMES
 from commtrace.runtime.errors import UsageError
 from commtrace.training.frameworks import framework_named
@@ -92,13 +91,13 @@ def balanced_layout(gpus: int) -> dict[str, int]:
 
 def _gpus(recorded: Recorded) -> list[str]:
     """The recorded type, and those with a price, a switched node and measurements behind their model."""
-    catalog, constants = recorded.catalog, fitted_constants()
+    catalog = recorded.catalog
     if recorded.on_offer.known():
         return [recorded.offered_gpu]
     return [
         name
         for name, gpu in catalog.gpus.items()
-        if gpu == recorded.gpu or (name in catalog.prices and gpu.scale_up == "switch" and is_measured(gpu, constants))
+        if gpu == recorded.gpu or (name in catalog.prices and gpu.scale_up == "switch" and is_measured(gpu))
     ]
 
 

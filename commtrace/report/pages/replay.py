@@ -5,7 +5,7 @@ from commtrace.replay.scheduling import ScheduledPrediction
 from commtrace.report.document import PREDICTED, Document, Figure, Notes, section
 from commtrace.report.sections.assumptions import facts_fields
 from commtrace.report.sections.breakdown import parts_table
-from commtrace.report.sections.prediction import cost_figure, parts_of, sentence_of, trust
+from commtrace.report.sections.prediction import cost_figure, effects_table, memory_table, parts_of, sentence_of, trust
 from commtrace.report.sections.run import run_text
 from commtrace.report.sections.scheduling import schedulers_section
 from commtrace.runtime.units import format_bytes, format_count, format_percent, format_seconds
@@ -19,7 +19,9 @@ def lay_out(prediction: ScheduledPrediction) -> Document:
         answer=[sentence_of(prediction)],
         figures=list(_figures(prediction)),
         sections=[
+            section("What makes the difference", effects_table(prediction), tag=PREDICTED),
             section("Where the step goes", parts_table(parts_of(prediction)), tag=PREDICTED),
+            section("Memory", memory_table(prediction), tag=PREDICTED),
             schedulers_section(prediction),
             section(
                 "Assumptions",

@@ -3,14 +3,19 @@
 import math
 
 from commtrace.replay.prediction import Prediction
-from commtrace.replay.uncertainty import half_width
 from commtrace.report.document import (
     PREDICTED,
     Figure,
+    Row,
+    Table,
+    change,
+    number,
 )
-from commtrace.runtime.units import format_percent, format_seconds, format_usd
+from commtrace.runtime.units import format_bytes, format_percent, format_seconds, format_usd
 from commtrace.runtime.words import joined
-from commtrace.trace.facts import MODEL_FACTS, describe
+from commtrace.trace.facts import HARDWARE_FACTS, MODEL_FACTS, describe
+
+_FITTING = {"does not fit": ". It would not fit in GPU memory.", "may not fit": ". It may not fit in GPU memory."}
 
 
 def change_of(prediction: Prediction) -> str:
@@ -35,13 +40,21 @@ def priced_steps(prediction: Prediction) -> tuple[int, str]:
     return count, f"per {count:,} steps" if count > 1 else "per step"
 
 
+def _on_hardware(what_if: Prediction) -> str | None:
+    if not (what_if.gpus and "gpu" in what_if.target):
+        return None
+    rest = describe({name: what_if.target[name] for name in what_if.changed if name not in ("gpu", "gpus")})
+    return f"On {what_if.gpus:,} x {what_if.target['gpu']}" + f" with {rest}" * bool(rest)
+
+
 def sentence_of(what_if: Prediction, baseline: Prediction | None = None) -> str:
     step = format_seconds(what_if.step_s) + (f" ({span})" if (span := likely(what_if)) else "")
     if not what_if.changed:
         text = f"As recorded, a step takes {step}"
     else:
-        is_hardware = set(what_if.changed) <= {"gpu", "gpus"} and "gpu" in what_if.target and what_if.gpus
-        text = f"On {what_if.gpus:,} x {what_if.target['gpu']}" if is_hardware else f"With {change_of(what_if)}"
+        text = f"With {change_of(what_if)}"
+        if {"gpu", "gpus"} & set(what_if.changed) and set(what_if.changed) <= set(HARDWARE_FACTS):
+            text = _on_hardware(what_if) or text
         text += f", a step would take {step} against {format_seconds(reference_s(what_if))}"
         text += "" if what_if.measured_step_s else " by the same model"
     if (work := work_of(what_if)) != 1:
@@ -50,7 +63,7 @@ def sentence_of(what_if: Prediction, baseline: Prediction | None = None) -> str:
         count, per = priced_steps(what_if)
         now, then = (format_usd(count * usd) for usd in (what_if.usd_per_step, baseline.usd_per_step))
         text += f". It would cost {now} {per} against {then}"
-    return text + (". It would not fit in GPU memory." if what_if.fits is False else ".")
+    return text + (_FITTING.get(what_if.memory.verdict or "", ".") if what_if.memory and what_if.changed else ".")
 
 
 def cost_figure(prediction: Prediction) -> Figure | None:
@@ -65,6 +78,30 @@ def cost_figure(prediction: Prediction) -> Figure | None:
         detail,
         PREDICTED if prediction.changed else "derived",
     )
+
+
+def effects_table(prediction: Prediction) -> Table:
+    rows: list[Row] = [
+        [effect.change, number(effect.saved_s, format_seconds), change(-effect.saved_s / prediction.baseline_step_s)]
+        for effect in prediction.effects
+    ]
+    return Table(["<change", "saves", "step"], rows, note="Each is on top of those above it." * (len(rows) > 1))
+
+
+def memory_table(prediction: Prediction) -> Table | None:
+    if not (memory := prediction.memory):
+        return None
+    sizes_bytes = {
+        "weights": memory.weight_bytes,
+        "gradients": memory.gradient_bytes,
+        "optimizer": memory.optimizer_bytes,
+        "activations and logits": memory.activation_bytes,
+        "gathered weights and buffers": memory.buffer_bytes,
+        "fragments, CUDA and NCCL": memory.needed_bytes - memory.allocated_bytes,
+    }
+    rows: list[Row] = [[name, number(size, format_bytes)] for name, size in sizes_bytes.items() if size]
+    total: Row = ["needed", number(memory.needed_bytes, format_bytes)]
+    return Table(["<at the peak", "size"], rows, total=total, short=memory.verdict not in ("fits", None))
 
 
 def parts_of(prediction: Prediction) -> dict[str, float]:
@@ -101,7 +138,7 @@ def trust(prediction: Prediction, asked: bool = True) -> list[str]:
     if asked and prediction.errors:
         errors = sorted(prediction.errors.items(), key=lambda pair: -pair[1])
         lines.append(f"The range allows for {joined(f'{name} ({format_percent(error)})' for name, error in errors)}.")
-    errors_alone = 1.02 * math.exp(half_width(prediction.errors))
+    errors_alone = 1.02 * math.exp(math.hypot(*prediction.errors.values()))
     if asked and not prediction.step_high_s / errors_alone <= prediction.step_s <= prediction.step_low_s * errors_alone:
         lines.append("It is wider on one side because some of the recorded time could have more than one cause.")
     if prediction.stall_s:

@@ -17,13 +17,15 @@ def with_lora(parts: Sequence[Part], rank: int, precision: Precision) -> list[Pa
 
 def _frozen(part: Part) -> Part:
     weights = tuple(weight._replace(trainable=False) for weight in part.weights)
-    return part._replace(weights=weights, backward_weight=(), weight_kept_bytes=0)
+    kept_bytes = 0 if part.is_input else part.kept_bytes
+    return part._replace(weights=weights, backward_weight=(), kept_bytes=kept_bytes, weight_kept_bytes=0)
 
 
 def _adapters(part: Part, rank: int, precision: Precision) -> Iterator[Part]:
-    (matmul,) = part.forward
+    matmul = part.forward[0]
     assert isinstance(matmul, Kernel)
-    rows = matmul.shape[0]
+    rows, inputs, _ = matmul.shape
+    yield Part(kept_bytes=rows * inputs * precision.element_bytes / 2)  # Of two inputs, attention keeps one anyway.
     for inputs, outputs in (weight.shape for weight in part.weights if len(weight.shape) == 2):
         yield keeping(linear(precision, rows, inputs, rank), rows * rank * precision.element_bytes)
         yield linear(precision, rows, rank, outputs)

@@ -9,6 +9,7 @@ from commtrace.training.ops import Kernel, Kind, Part, Recipe
 
 # The rotary embedding and the reshaping around it read and write queries, keys and values once.
 QKV_PASSES = 2
+_EAGER_ROTARY = (10, 10)  # Passes and launches: two products, a negation, a join and a sum, for queries and for keys.
 # Without a fused kernel, the score matrix is written, then read and written by softmax and dropout, then read.
 _SCORE_PASSES = 6.5
 
@@ -29,12 +30,13 @@ class Attention(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
         query, key = (heads * self.head_dim / split.tp for heads in (self.heads, self.kv_heads))
         projected = (query, key, key, query) if self.gated else (query, key, key)
         qkv = parts.linear(precision, tokens, self.hidden, *projected, bias=self.qkv_bias)
-        core = Core(self.heads, self.kv_heads, self.head_dim, self.head_dim, self.window)
+        passes, launches = _EAGER_ROTARY if "rotary" in recipe.eager and not self.dropout else (QKV_PASSES, 2)
+        core = Core(self.heads, self.kv_heads, self.head_dim, self.head_dim, self.window, self.dropout)
         return [
             parts.norm(recipe, split, self.hidden, self.bias),
             parts.entering(recipe, split, self.hidden),
             parts.keeping(qkv, recipe.activation_bytes(split, sum(projected)), "attention"),
-            parts.elementwise(precision, tokens * QKV_PASSES * sum(projected)),
+            parts.elementwise(precision, tokens * passes * sum(projected), launches),
             *core.parts(recipe, split),
             parts.linear(precision, tokens, query, self.hidden, bias=self.bias).within("attention"),
             parts.leaving(recipe, split, self.hidden),
@@ -50,6 +52,7 @@ class Core(msgspec.Struct, frozen=True, cache_hash=True):
     key_dim: int
     value_dim: int
     window: int | None = None
+    dropout: bool = False
 
     def parts(self, recipe: Recipe, split: Split) -> list[Part]:
         output = Part(kept_bytes=recipe.activation_bytes(split, self.heads * self.value_dim / split.tp))
@@ -57,16 +60,24 @@ class Core(msgspec.Struct, frozen=True, cache_hash=True):
         return [kernels.within("core_attn"), self._context(recipe, split), output]
 
     def _fused(self, recipe: Recipe, split: Split) -> Part:
-        """Backward does twice the work, and the scores again. Each round of context parallelism has its launches."""
-        window, heads, launches = min(self.window or recipe.seq, recipe.seq), self.heads / split.tp, 2 * split.cp
-        keys = window - window**2 / (2 * recipe.seq)  # That a query sees on average.
-        flops = 2 * recipe.tokens(split) * keys * heads * (self.key_dim + self.value_dim) / launches
-        shape = (recipe.sequences, heads, recipe.seq / split.cp, 2 * keys, self.key_dim, self.value_dim)
-        kernel = Kernel(Kind.ATTENTION, shape, recipe.precision.unquantised.name, flops, 0, launches=launches)
-        return Part(forward=(kernel,), backward_input=(kernel._replace(flops=2.5 * flops),))
+        """Backward does twice the work, and the scores again.
+
+        A ring has a round for each rank, on a piece of the keys, and joins each round's output to the others' in fp32.
+        """
+        window, heads = min(self.window or recipe.seq, recipe.seq), self.heads / split.tp
+        keys, rounds = window - window**2 / (2 * recipe.seq), split.cp if recipe.cp_comm == "p2p" else 1
+        flops = 2 * recipe.tokens(split) * keys * heads * (self.key_dim + self.value_dim) / rounds
+        shape = (recipe.sequences, heads, recipe.seq / split.cp, 2 * keys / rounds**0.5, self.key_dim, self.value_dim)
+        kernel = Kernel(Kind.ATTENTION, shape, recipe.precision.unquantised.name, flops, 0, launches=rounds)
+        joining = parts.elementwise(recipe.precision, 3 * recipe.tokens(split) * heads * self.value_dim)
+        forward, backward = (ops[0].times(rounds - 1) for ops in (joining.forward, joining.backward_input))
+        return Part(
+            forward=(kernel, forward),
+            backward_input=(kernel._replace(kind=Kind.ATTENTION_BACKWARD, flops=2.5 * flops), backward),
+        )
 
     def _unfused(self, recipe: Recipe, split: Split) -> Part:
-        """A mask saves no work. It keeps the scores before and after dropout, and a byte of mask."""
+        """A mask saves no work. It keeps the scores, and with dropout also those after it and a byte of mask."""
         precision, batch = recipe.precision.unquantised, recipe.sequences * self.heads / split.tp
         queries, width = recipe.seq / split.cp, (self.key_dim + self.value_dim) / 2
         scores = batch * queries * recipe.seq
@@ -79,7 +90,7 @@ class Core(msgspec.Struct, frozen=True, cache_hash=True):
         return Part(
             forward=(product.times(2), passes.times(3)),
             backward_input=(product.times(4), passes._replace(size_bytes=4.5 * passes.size_bytes)),
-            kept_bytes=scores * (2 * precision.element_bytes + 1),
+            kept_bytes=scores * (precision.element_bytes + self.dropout * (precision.element_bytes + 1)),
         )
 
     def _context(self, recipe: Recipe, split: Split) -> Part:

@@ -21,7 +21,10 @@ class Embedding(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
         weights = [Weight((self.hidden, self.vocab / split.tp), active_share=0, name="embedding")]
         if self.positions:
             weights.append(Weight((self.hidden, self.positions), active_share=0, name="positions"))
-        return [Part(weights=tuple(weights)), parts.leaving(recipe, split, self.hidden)]
+        return [
+            Part(weights=tuple(weights)),
+            parts.leaving(recipe._replace(precision=recipe.precision.unquantised), split, self.hidden),
+        ]
 
 
 class Output(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
@@ -36,20 +39,22 @@ class Output(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
         precision, tokens, vocab = recipe.precision.unquantised, recipe.tokens(split), self.vocab / split.tp
         output = parts.linear(precision, tokens, self.hidden, vocab)
         table = output.weights[0]._replace(name="embedding" if self.tied else "output")
-        logits = tokens * vocab
+        # An eager loss keeps its log-softmax, and its backward pass makes two more tensors as large.
+        logits, is_eager, recipe = tokens * vocab, "loss" in recipe.eager, recipe._replace(precision=precision)
         loss = Kernel(Kind.ELEMENTWISE, (logits,), "fp32", 0, logits * _LOGIT_BYTES / _LOSS_LAUNCHES).times(
             _LOSS_LAUNCHES
         )
         # Of each token's largest logit, its own, and their sum.
         sums = parts.calls(Role.TP, split.tensor_axis, Op.ALL_REDUCE, _FP32_BYTES * tokens, 3, hides_behind="matmul")
         return [
-            Part(weights=(Weight((self.hidden,), 1 + self.bias),)),
+            parts.norm(recipe, split, self.hidden, self.bias)._replace(modules=()),
             parts.entering(recipe, split, self.hidden),
             output._replace(weights=(table,)),
             Part(
                 forward=(loss, *sums),
                 backward_input=(loss,),
-                kept_bytes=logits * (precision.element_bytes + _FP32_BYTES),
+                kept_bytes=logits * (_FP32_BYTES + (0 if is_eager else precision.element_bytes)),
+                held_bytes=logits * 2 * _FP32_BYTES * is_eager,
             ),
         ]
 

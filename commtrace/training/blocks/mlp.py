@@ -5,7 +5,6 @@ import msgspec
 from commtrace.training.blocks import parts
 from commtrace.training.mesh import Split
 from commtrace.training.ops import Part, Recipe
-from commtrace.training.precision import Precision
 
 
 class Mlp(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
@@ -23,14 +22,23 @@ class Mlp(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
         ]
 
     def across_tensor_group(self, recipe: Recipe, split: Split) -> list[Part]:
-        inner = self.inner(recipe.precision, recipe.tokens(split), split.tp)
+        inner = self.inner(recipe, recipe.tokens(split), split.tp)
         return [parts.entering(recipe, split, self.hidden), *inner, parts.leaving(recipe, split, self.hidden)]
 
-    def inner(self, precision: Precision, rows: float, ways: int, groups: float = 1) -> list[Part]:
+    def inner(self, recipe: Recipe, rows: float, ways: int, groups: float = 1) -> list[Part]:
         """The two matmuls and the activation between them, split `ways` ways, for `groups` such MLPs side by side."""
-        width, column_bytes = self.ffn / ways, groups * rows * precision.element_bytes
-        ups = (width, width) if self.gated else (width,)
+        precision, width = recipe.precision, self.ffn / ways
+        ups, values = (width, width) if self.gated else (width,), groups * rows * width
+        # An eager gate is two kernels, and keeps what the first one makes.
+        extra = int(self.gated and "activation" in recipe.eager)
         up = parts.linear(precision, rows, self.hidden, *ups, groups=groups, bias=self.bias)
-        activation = parts.elementwise(precision, groups * rows * (sum(ups) + width))
+        activation = parts.elementwise(precision, values * (len(ups) + 1 + 2 * extra), 1 + extra)
         down = parts.linear(precision, rows, width, self.hidden, groups=groups, bias=self.bias)
-        return [parts.keeping(up, column_bytes * sum(ups)), parts.keeping(activation, column_bytes * width), down]
+        gradient_bytes = values * len(ups) * precision.element_bytes
+        return [
+            parts.keeping(up, values * (len(ups) + extra) * precision.element_bytes),
+            activation._replace(
+                kept_bytes=values * parts.input_bytes(precision), held_bytes=gradient_bytes, is_input=True
+            ),
+            down,
+        ]

@@ -42,6 +42,7 @@ def stated_facts(log: Log, assumed: Facts, of_megatron: Facts) -> Facts:
         Origin.DERIVED,
         framework="deepspeed",
         backend="gloo" if settings.get("accelerator") == "cpu" else None,
+        fabric="ethernet" if "sockets" in settings else None,
         startup_s=_startup_s(log),
         params=round(float(settings["billions"]) * 1e9) if "billions" in settings and facts.tp == 1 else None,
         global_batch=facts.global_batch,

@@ -22,6 +22,8 @@ _PATTERNS = (
     # [launch.py:163:main] dist_world_size=16, and nnodes=2, num_local_procs=8, node_rank=0
     r"\] dist_world_size=(?P<ranks>[0-9]{1,9})",
     r"\] nnodes=[0-9]+, num_local_procs=(?P<local_ranks>[0-9]{1,9}),",
+    # [launch.py:155:main] 0 NCCL_IB_DISABLE=1, which leaves NCCL only sockets unless a plug-in takes over
+    r"launch\.py:[0-9]+:main\] [0-9]+ NCCL_IB_DISABLE=(?P<sockets>1)",
     r"WORLD INFO DICT: (?P<hosts>\{.*\})",
     r"Discovered MPI settings of world_rank=0, local_rank=0, world_size=(?P<ranks>[0-9]{1,9}),",
     # Using topology: {ProcessCoord(pipe=0, data=0, model=0): 0, ..., ProcessCoord(pipe=1, data=1, model=3): 15}

@@ -12,6 +12,7 @@ from commtrace.parsers.formats.kineto.document import Distributed, Document, Hea
 from commtrace.parsers.formats.kineto.groups import with_groups
 from commtrace.parsers.formats.kineto.notes import Place
 from commtrace.parsers.formats.kineto.records import Records, operators_of, records_of
+from commtrace.parsers.formats.kineto.shapes import with_shapes
 from commtrace.parsers.formats.kineto.steps import at_gpu_pace, in_steps, steps_of
 from commtrace.parsers.io.sources import Source
 from commtrace.parsers.kernel_names import comm_kernel_test
@@ -91,7 +92,7 @@ def _gpu_work(records: Records, jobs: dict[int, Distributed]) -> _Work:
     dependencies = waits.dependencies_of(events, records)
     events = events.join(comm, on="event", how="left", maintain_order="left")
     events = events.join(waits.asynchronous(events, dependencies), on="event", how="left", maintain_order="left")
-    events = events.with_columns(pl.col("stream") % gpu.STREAMS_PER_FILE)
+    events = with_shapes(events, records.shapes).with_columns(pl.col("stream") % gpu.STREAMS_PER_FILE)
     return _Work(list(jobs), events, groups, dependencies, on_gpu=True)
 
 

@@ -14,6 +14,7 @@ import polars as pl
 
 from commtrace.parsers.formats.kineto.document import Document, Event, decode_each
 from commtrace.parsers.formats.kineto.notes import NOTES, Columns, notes_of
+from commtrace.parsers.formats.kineto.shapes import SHAPED, shapes_of
 from commtrace.trace.schema import EVENTS, Kind, Schema
 
 # The second name of each is that of 2021.
@@ -66,6 +67,7 @@ class Records:
     syncs: pl.DataFrame  # cuda_sync events.
     marks: pl.DataFrame  # Steps, and the optimizer's part of them.
     notes: pl.DataFrame  # See `notes`.
+    shapes: pl.DataFrame  # Operators, with `shape`.
 
     def of_files(self, files: Sequence[int]) -> "Records":
         return Records(*(table.filter(pl.col("file").is_in(files)) for table in vars(self).values()))
@@ -145,6 +147,7 @@ def records_of(documents: Sequence[Document], is_comm: Callable[[str], bool]) ->
     syncs = _Table(lambda events: _ids(events, _Sync), _id_schema(_Sync))
     marks = _Table()
     notes = _Table(lambda events: notes_of(events, on_device=events[0].cat in _KERNELS), NOTES)
+    shapes, shaped = _Table(shapes_of, {"shape": pl.String()}), cache(SHAPED.match)
     useful_call, mark, note = cache(re.compile(USEFUL_CALL).search), cache(_MARK.match), cache(_NOTE.match)
     mark_or_note = cache(lambda name: mark(name) or note(name))
     for file, category, events in _by_category(documents):
@@ -161,7 +164,9 @@ def records_of(documents: Sequence[Document], is_comm: Callable[[str], bool]) ->
             found = _named(events, mark_or_note)
             marks.add(_named(found, mark), file)
             notes.add(_named(found, note), file)
-    tables = device, calls, syncs, marks, notes
+            if category in _OPERATORS and b"Input Dims" in bytes(events[0].args):
+                shapes.add(_named(events, shaped), file)
+    tables = device, calls, syncs, marks, notes, shapes
     records = Records(*(table.finish() for table in tables))
     for table in tables:
         for file, count in table.rejected().items():

@@ -162,7 +162,7 @@ def _recomputation(arguments: Arguments) -> Values:
     kind = "full" if arguments.on("checkpoint_activations") else arguments.text("recompute_granularity") or "none"
     if kind == "selective":
         known = [module for module in recomputed_modules(arguments) if module in MODULES]
-        return {"recompute": kind, "recompute_modules": known or None}
+        return {"recompute": kind, "recompute_modules": known or "core_attn"}
     if kind != "full" or arguments.text("recompute_method") != "block":
         return {"recompute": kind}
     chunks = arguments.count("virtual_pipeline_model_parallel_size") or 1

@@ -120,7 +120,6 @@ class CallsBuilder:
             shorter_s=gaps.shorter_s + max(0.0, -if_network_s),
             longer_s=gaps.longer_s + max(0.0, if_network_s) + uncertain_s,
             flops_per_step=flops * target.facts.global_batch if flops and target.facts.global_batch else None,
-            memory=target.memory_fit(),
             assumptions=self._assumptions(prices, overlapped=bool(lane.any())),
             warnings=tuple(self._warnings),
         )

@@ -12,21 +12,20 @@ from commtrace.replay.builders.program.anchor import anchor
 from commtrace.replay.builders.program.stand_ins import GUESSED_WORK_UNCERTAINTY, with_stand_ins
 from commtrace.replay.builders.program.step import Scaling, Step
 from commtrace.replay.compute import offload
-from commtrace.replay.compute.constants import Constants, fitted_constants
-from commtrace.replay.compute.roofline import peak_flops_per_s
-from commtrace.replay.memory_fit import memory_fit
+from commtrace.replay.compute.constants import Constants
 from commtrace.replay.what_if import as_understood, changed_facts
 from commtrace.replay.workload import Workload
 from commtrace.runtime.errors import InputError
-from commtrace.runtime.units import format_bytes, format_percent, format_seconds
+from commtrace.runtime.units import format_percent, format_seconds
 from commtrace.trace.facts import MODEL_FACTS, Facts, Kind, describe, facts_of_kind
 from commtrace.training.build import job_of
 from commtrace.training.defaults import shape_known, with_defaults
 from commtrace.training.job import Job
-from commtrace.training.memory import stage_memories
 from commtrace.training.totals import flops_per_sequence
 
 _IMPLAUSIBLY_FAST = 0.7
+_CARRIED_ABROAD = 0.4  # A judgement: of the fit's logarithm, what holds for another vendor or framework.
+_CARRIED_IN_PART = "The fit was made on another kind of GPU or another framework, so only a part is carried over."
 _WORTH_A_WARNING = 0.05  # Of the measured step.
 _NEED_SHAPE = ("seq", *facts_of_kind(Kind.MODEL, Kind.SPLIT, Kind.LAYER_SETTING))
 # Defaults that change a prediction enough to be worth stating.
@@ -47,15 +46,13 @@ class _Load(NamedTuple):
 class ProgramBuilder:
     name = "facts"
 
-    def __init__(self, recorded: Setup, catalog: Catalog, constants: Constants | None = None) -> None:
-        self._constants = constants or fitted_constants()
-        self.recorded, stand_ins = with_stand_ins(recorded, catalog, self._constants)
+    def __init__(self, recorded: Setup, catalog: Catalog, constants: Constants, stalled_s: float = 0.0) -> None:
+        """`stalled_s` is a part of the measured step that the log shows to be neither compute nor the network's."""
+        self._constants, self._stalled_s = constants, stalled_s
+        self.recorded, stand_ins = with_stand_ins(recorded, catalog, constants)
         facts, cluster = self.recorded.facts, self.recorded.cluster
-        step = Step.of(job_of(facts), cluster, self._constants)
-        assert cluster.gpu
-        unfitted = _load_of(step.job, step.workload(Scaling()))
-        at_peak_s = unfitted.flops / peak_flops_per_s(cluster.gpu, step.job.recipe.precision.name)
-        self._anchor = anchor(step, facts.step_s, fastest_compute=min(1.0, at_peak_s / unfitted.compute_s))
+        step = Step.of(job_of(facts), cluster, constants)
+        self._anchor = anchor(step, facts.step_s and facts.step_s - stalled_s, (facts.experts or 1) > 1)
         self._load, self._offload_s = _load_of(step.job, step.workload(self._anchor.fit)), step.offload_s
         # A stand-in was chosen to agree with the measured step, so agreeing with it would be no evidence.
         self.unfitted_step_s = None if stand_ins else self._anchor.unfitted_step_s
@@ -66,7 +63,6 @@ class ProgramBuilder:
             *_defaults_used(facts),
             *_routing_assumed(step.job, facts),
             *self._fit_described(),
-            *_peak_compared(step.job, facts),
         )
 
     def forecast(self, target: Setup) -> Forecast:
@@ -77,10 +73,12 @@ class ProgramBuilder:
         job, gpu = job_of(target.facts), target.cluster.gpu
         cluster = target.cluster if gpu else msgspec.structs.replace(target.cluster, gpu=self.recorded.cluster.gpu)
         step = Step.of(job, cluster, self._constants, target.stage_gpus)
-        workload = step.workload(self._anchor.fit)
+        carried, fit = self._carried(target), self._anchor.fit
+        workload = step.workload(Scaling(fit.compute**carried, fit.comm**carried))
         stalls_s = self._stalls_s(job, workload)
         offload_uncertain_s = offload.UNCERTAINTY * abs(step.offload_s - self._offload_s)
         guessed_s = self._guessed_gain_s(job, workload)
+        further = {offload.ASSUMPTION: offload_uncertain_s, _CARRIED_IN_PART: carried < 1 and fit != Scaling()}
         return Forecast(
             step.with_stall(workload, stalls_s[0]) if stalls_s[0] else workload,
             shorter_s=stalls_s[0] - min(stalls_s) + min(offload_uncertain_s, step.offload_s) + guessed_s / 2,
@@ -90,17 +88,27 @@ class ProgramBuilder:
             + guessed_s
             + self._strained_gain_s(job, workload),
             flops_per_step=_step_flops(job) if knows_flops else None,
-            memory=memory_fit(job, gpu, target.stage_gpus) if knows_shape and self._work_known else None,
-            assumptions=(*self._assumptions, offload.ASSUMPTION) if offload_uncertain_s else self._assumptions,
+            job=job,
+            assumptions=(*self._assumptions, *(text for text, applies in further.items() if applies)),
             warnings=tuple(self._warnings()),
         )
 
+    def _carried(self, target: Setup) -> float:
+        """A run's distance from the models is mostly its software's. Each generation has kernels of its own."""
+        recorded = self.recorded
+        if not target.same_vendor(recorded) or target.facts.framework != recorded.facts.framework:
+            return _CARRIED_ABROAD
+        gpus = (recorded.cluster.gpu, *(target.stage_gpus or [target.cluster.gpu]))
+        return self._constants.carried if len({gpu.generation for gpu in gpus if gpu}) > 1 else 1.0
+
     def _stalls_s(self, job: Job, workload: Workload) -> list[float]:
         """The recorded stall on the target, if it follows the work on the host, compute, the network, or nothing."""
-        if not (stall_s := self._anchor.unexplained_s):
+        if not (stall_s := self._anchor.unexplained_s + self._stalled_s):
             return [0.0]
-        loads = zip(_load_of(job, workload), self._load, strict=True)
-        return [*(stall_s * now / then for now, then in loads if then), stall_s]
+        work, compute, comm = (
+            now / then if then else 1.0 for now, then in zip(_load_of(job, workload), self._load, strict=True)
+        )
+        return [stall_s * work, stall_s * compute, self._anchor.unexplained_s * comm + self._stalled_s * work, stall_s]
 
     def _strained_gain_s(self, job: Job, workload: Workload) -> float:
         """What quicker transfers win back of the strained time. Had it been a stall, it would follow the work."""
@@ -120,20 +128,19 @@ class ProgramBuilder:
 
     def _fit_described(self) -> list[str]:
         fit = self._anchor.fit
-        if self.recorded.facts.step_s is None or self._anchor.impossible:
+        if self.recorded.facts.step_s is None:
             return []
         return [f"Fitted to the measured step: compute time x{fit.compute:.2f}, transfer time x{fit.comm:.2f}."]
 
     def _warnings(self) -> Iterator[str]:
         measured_s, stall_s, fit = self.recorded.facts.step_s or 0, self._anchor.unexplained_s, self._anchor.fit
-        if self._anchor.impossible:
-            yield (
-                f"The measured step, {format_seconds(measured_s)}, is shorter than this hardware allows for this "
-                "model, so one of the facts is wrong; check the GPU, the network and the batch. The figures below "
-                "are the models' own, with no fit."
-            )
         if fit.compute < _IMPLAUSIBLY_FAST:
             yield "The measured step is far shorter than such runs usually take; check the GPU, batch and layout."
+        if self._stalled_s:
+            yield (
+                f"The forward timer has {format_seconds(self._stalled_s)} more than the backward one explains. That is "
+                "taken for the host or the data, and no GPU or network shortens it."
+            )
         if stall_s > _WORTH_A_WARNING * measured_s:
             yield (
                 f"The models cannot explain {format_percent(stall_s / measured_s)} of the measured step. That time "
@@ -164,22 +171,11 @@ def _load_of(job: Job, workload: Workload) -> _Load:
     return _Load(_step_flops(job) / job.mesh.gpus, float(workload.duration_s.sum()) / pp, float(comm_s) / pp)
 
 
-def _peak_compared(job: Job, facts: Facts) -> list[str]:
-    """The estimate is not fitted to the log's peak, which may be one stage's or only start-up's."""
-    if not (facts.peak_memory_bytes and shape_known(facts)):
-        return []
-    estimate_bytes = stage_memories(job)[0].total_bytes
-    if abs(estimate_bytes / facts.peak_memory_bytes - 1) < 0.1:
-        return []
-    logged, estimated = format_bytes(facts.peak_memory_bytes), format_bytes(estimate_bytes)
-    return [f"Memory is an estimate: for the recorded run it gives {estimated}, where the log's peak is {logged}."]
-
-
 def _routing_assumed(job: Job, facts: Facts) -> list[str]:
     if job.mesh.ep == 1 or facts.balanced_routing is not None or facts.capacity_factor:
         return []
     return [
-        "Routing is taken to be learnt, so some experts get more tokens; if it is forced, give balanced_routing=true."
+        "Routing is taken to be slightly uneven. Give balanced_routing=true if it is forced, and false if it is learnt."
     ]
 
 

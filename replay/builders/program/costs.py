@@ -10,7 +10,7 @@ from commtrace.replay.collectives import Placement, collective_cost, placement_o
 from commtrace.replay.collectives.fan_out import fan_out_cost
 from commtrace.replay.compute.constants import Constants
 from commtrace.replay.compute.offload import host_copy_s, offload_s
-from commtrace.replay.compute.roofline import KernelTimes, kernel_times, slowest_of
+from commtrace.replay.compute.roofline import KernelTimes, beside_host_s, by_library, kernel_times, slowest_of
 from commtrace.trace.operations import Op, Role
 from commtrace.training.job import Job
 from commtrace.training.mesh import Axis, Mesh
@@ -18,10 +18,6 @@ from commtrace.training.ops import Collective, Phase, merged
 from commtrace.training.program import Chunk, Stage
 from commtrace.training.schedules import Pass
 from commtrace.training.units import Works
-
-# A judgement: the share of a pair's expert traffic that can hide. Megatron Bridge's notes on the overlap have plain
-# all-to-alls lose a quarter of the step, and HybridEP hide 37% with its unpaired passes counted.
-_PAIR_HIDDEN = 0.6
 
 
 class Column(NamedTuple):
@@ -56,6 +52,9 @@ class Cost(NamedTuple):
         left = max(0.0, 1 - hidden_s / self.comm_s)
         return Cost(self.compute_s, self.latency_s * left, self.wire_s * left, *self[3:])
 
+
+# A judgement: the host's work for a collective, with its events and streams.
+_LAUNCHES_PER_CALL = 3
 
 Costs = dict[Column, Cost]
 _COMPUTE, _INTERFERENCE = Column(Duty.COMPUTE), Column(Duty.INTERFERENCE)
@@ -139,15 +138,19 @@ class Pricer:
             if hidden_s := min(share * hideable_s, room_s):
                 costs[column] = costs[column].hiding(hidden_s)
                 compute_s += constants.overlap_slowdown * hidden_s
-        # A pass is never shorter than the host's launches, or than its copies to the host.
-        least_s = max(launches * constants.host_s, host_copy_s(copied_bytes, self._cluster))
-        return max(compute_s, least_s - sum(cost.comm_s for cost in costs.values())), costs
+        exposed_s = sum(cost.comm_s for cost in costs.values())
+        launches += _LAUNCHES_PER_CALL * sum(cost.calls for cost in costs.values())
+        host_s = 0.0 if job.kernels.are_graphed else launches * by_library(constants.host_s, job.kernels)
+        pass_s = max(beside_host_s(compute_s + exposed_s, host_s), host_copy_s(copied_bytes, self._cluster))
+        return pass_s - exposed_s, costs
 
     def _hide_experts(self, costs: Costs, chunk: Chunk) -> float:
         """Takes a pair's share out of the expert traffic in `costs`, and gives how much that was."""
         pair = [self._alone(chunk, kind.phases) for kind in (Pass.FORWARD, Pass.BACKWARD)]
         traffic_s = sum(cost.comm_s for _, own in pair for column, cost in own.items() if column.role == Role.EP)
-        share = min(_PAIR_HIDDEN, sum(compute_s for compute_s, _ in pair) / traffic_s) if traffic_s else 0.0
+        share = (
+            min(self._constants.pair_hidden, sum(compute_s for compute_s, _ in pair) / traffic_s) if traffic_s else 0.0
+        )
         hidden_s = {column: share * cost.comm_s for column, cost in costs.items() if column.role == Role.EP}
         costs.update({column: costs[column].hiding(time_s) for column, time_s in hidden_s.items()})
         return sum(hidden_s.values())

@@ -61,6 +61,7 @@ class Shape(NamedTuple):
     pieces: bytes  # For each (place, kind of pass, column): into how many it is cut, or 0 if there is none.
     prefetch: int  # Segments by which a gather may lead. 0 where gathers block.
     reduces_overlap: bool
+    sends_block: bool
 
     def stream_of(self, duty: Duty, kind: Pass) -> Stream:
         if duty is Duty.SEND:
@@ -221,6 +222,7 @@ def step_graph(shape: Shape) -> StepGraph:
     slot = segments.slot[segment]
     place, activity = slots.place[slot], slots.kind[slot] * len(duties) + column
     stream = np.array([shape.stream_of(duty, kind) for kind in slots.kinds for duty, _ in shape.columns])[activity]
+    stream[(duties == Duty.SEND)[column] & shape.sends_block] = Stream.MAIN
     stage = np.array([each.stage for each in shape.pipeline.places])[place]
 
     # The two stages that mirror each other meet in one transfer.

@@ -56,7 +56,8 @@ class Step:
         columns, table = _table(program, pricers, cluster)
         pieces = table[..., _PIECES].astype(np.uint8).tobytes()
         roles = tuple((column.duty, column.role) for column in columns)
-        shape = Shape(pipeline, roles, pieces, _prefetch(job, columns, table), job.sharding.overlap_dp)
+        sends_block = job.sharding.rules.sends_block and pipeline.schedule == "1f1b"
+        shape = Shape(pipeline, roles, pieces, _prefetch(job, columns, table), job.sharding.overlap_dp, sends_block)
         return cls(job, shape, columns, table)
 
     @property

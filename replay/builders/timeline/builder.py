@@ -10,7 +10,7 @@ from commtrace.replay.builders.contract import Forecast, Setup
 from commtrace.replay.builders.timeline.recording import recording_of
 from commtrace.replay.builders.transfers import RecordedTransfers, Repriced
 from commtrace.replay.compute.constants import Constants
-from commtrace.replay.compute.recorded_kernels import classes_of, rescaled_s, time_ratios
+from commtrace.replay.compute.recorded_kernels import Profile, classes_of, rescaled_s, time_ratios
 from commtrace.replay.engine import run
 from commtrace.replay.workload import Flags, Floats, Indices, Link, Route, Transfers, Workload
 from commtrace.runtime.errors import InputError
@@ -40,6 +40,7 @@ class TimelineBuilder:
         self._alone_s = _alone_s(calls) if self._shares_links else calls["time_s"].to_numpy()
         names = [activity.name for activity in recording.graph.activities]
         self._classes = classes_of(names)[recording.graph.activity[: recording.events.height]]
+        self._profile = Profile.of(trace)
         self._route_keys, self._route = _route_keys(recording.calls, self._transfers.kind)
         # Ranks begin at different times and the GPU lags the host, so the events span a fraction more than their steps.
         step_s, counted = recorded.facts.step_s, recorded.facts.steps or recording.events["step"].n_unique()
@@ -50,7 +51,7 @@ class TimelineBuilder:
         recording, prices = self.recording, self._transfers.on(target, self._alone_s)
         if self._shares_links:  # `_alone_s` took all of a transfer's time to be shared, so the replay must too.
             prices = prices._replace(latency_s=np.zeros_like(prices.wire_s), wire_s=prices.latency_s + prices.wire_s)
-        ratio = time_ratios(self.recorded, target, self._constants)[self._classes]
+        ratio = time_ratios(self.recorded, target, self._constants, self._profile)[self._classes]
         kernels_s = rescaled_s(recording.events["duration_s"].fill_null(0).to_numpy(), ratio)
         sizes = recording.calls["size_bytes"].fill_null(0).to_numpy().astype(np.float64)
         movable: Flags = recording.calls["asynchronous"].to_numpy(writable=True)
@@ -70,7 +71,6 @@ class TimelineBuilder:
             workload,
             shorter_s,
             longer_s,
-            memory=target.memory_fit(),
             assumptions=self._assumptions(target, prices),
             warnings=warnings,
         )
@@ -131,6 +131,8 @@ class TimelineBuilder:
             )
         if not target.same_gpu(self.recorded):
             lines.append("Kernels scale by class (matmul, attention, memory); the host keeps its recorded pace.")
+        if target.facts.precision != self.recorded.facts.precision:
+            lines.append("Matmuls change as those of a usual layer do, with their casts; transfers keep their sizes.")
         if (share := prices.unexplained_s.sum() / max(self._alone_s.sum(), 1e-30)) > 0.05:
             lines.append(
                 f"{format_percent(share)} of the time in collectives is more than their transfers explain, most likely "

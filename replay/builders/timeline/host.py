@@ -13,9 +13,11 @@ Array = NDArray[np.integer[Any]]
 
 # CUDA blocks a launch while about this many are pending, so the host's time then is the GPU's and not its own.
 _LAUNCH_QUEUE_DEPTH = 900
-# A long pause that ends just as the GPU runs dry was a wait for the GPU, even if the trace shows none.
-_LONG_PAUSE_S = 5e-3
-_JUST_AS = 0.1
+# A pause that ends just as the GPU runs dry was a wait for the GPU, even if the trace shows none.
+_LONG_PAUSE_S = 1e-3
+_JUST_AS = 0.15
+# After these the host reads a result, and spins on it without any call that a trace would show.
+_AWAITED = "notify_dispatch|DtoH .Device -> Pageable"
 
 
 class Host(NamedTuple):
@@ -33,11 +35,12 @@ class Host(NamedTuple):
 
 
 def host_of(graph: Graph, events: pl.DataFrame) -> Host:
-    """`events` are the graph's operations, with `rank`, `kind`, `launch_s`, `start_s` and `end_s`."""
+    """`events` are the graph's operations, with `rank`, `name`, `kind`, `launch_s`, `start_s` and `end_s`."""
     # On a CPU, compute is not launched: its stream is the host.
     if events.filter(pl.col("kind") != Kind.COMM, pl.col("launch_s") < pl.col("start_s")).is_empty():
         return Host(graph, np.zeros(0), np.zeros(events.height))
-    rows = events.select("rank", "launch_s", "start_s", "end_s").with_row_index("row")
+    is_awaited = pl.col("name").cast(pl.String).str.contains(_AWAITED).fill_null(False)
+    rows = events.select("rank", "launch_s", "start_s", "end_s", is_awaited=is_awaited).with_row_index("row")
     launches = rows.drop_nulls("launch_s").sort("rank", "launch_s", "row")
     launches = launches.with_row_index("launch").with_columns(
         since_s=pl.col("launch_s").shift().over("rank").fill_null(0.0),
@@ -67,10 +70,12 @@ def _waits(graph: Graph, rows: pl.DataFrame, launches: pl.DataFrame) -> pl.DataF
     evident = paused.sort("launch_s").join_asof(
         ends.sort("ended_s"), left_on="launch_s", right_on="ended_s", by="rank", check_sortedness=False
     )
+    last_awaited = pl.when("is_awaited").then("row").shift().forward_fill().over("rank")
+    spun = launches.with_columns(awaited=last_awaited).join(ends, on="awaited")
     while_paused = pl.col("ended_s").is_between("since_s", "launch_s", closed="right") & (
         pl.col("awaited") != pl.col("row")
     )
-    waits = (table.filter(while_paused).select("launch", "awaited", "ended_s") for table in (shown, evident))
+    waits = (table.filter(while_paused).select("launch", "awaited", "ended_s") for table in (shown, evident, spun))
     return pl.concat(waits).sort("launch", "awaited")
 
 
