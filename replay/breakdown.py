@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
-from commtrace.replay.workload import Timeline, Work, Workload
+from commtrace.replay.workload import NO_TRANSFER, Timeline, Work, Workload
+from commtrace.trace.exposure import exposure_of
 
 _ROUNDING = 1e-9
 
@@ -24,6 +26,21 @@ def breakdown_of(timeline: Timeline, without_communication: Timeline) -> Breakdo
     occupied_s = busy_s(free, Work.COMPUTE, Work.COPY, Work.HOST) if _has_host_time(free.workload) else compute_s
     parts_s = (compute_s, timeline.step_s - free.step_s, free.step_s - occupied_s, occupied_s - compute_s)
     return Breakdown(*(part_s if part_s > _ROUNDING * timeline.step_s else 0.0 for part_s in parts_s))
+
+
+def as_measured(timeline: Timeline, steps: int) -> Breakdown:
+    """For a timeline of kernels: split as `analyze` splits the recording, by what each GPU runs at each moment."""
+    graph = timeline.workload.graph
+    meets, computes = graph.transfer != NO_TRANSFER, np.array([a.work == Work.COMPUTE for a in graph.activities])
+    times_s = {"start_ns": timeline.start_s, "duration_ns": timeline.end_s - timeline.start_s}
+    ops = pl.DataFrame({name: time_s * 1e9 for name, time_s in times_s.items()}).with_columns(rank=graph.rank)
+    transfer_s = timeline.end_s[meets] - timeline.transfer_start_s[graph.transfer[meets]]
+    comm = ops.filter(meets).with_columns(transfer_ns=transfer_s * 1e9)
+    exposure = exposure_of(ops.filter(computes[graph.activity]).cast(pl.Int64), comm.cast(pl.Int64))
+    totals_ns = (exposure.compute["own_ns"], exposure.comm["exposed_transfer_ns"], exposure.comm["exposed_wait_ns"])
+    parts_s = np.array([total.sum() for total in totals_ns]) / 1e9 / ops["rank"].n_unique() / steps
+    compute_s, comm_s, waiting_s = (parts_s * min(1.0, timeline.step_s / (parts_s.sum() or 1))).tolist()
+    return Breakdown(compute_s, comm_s, waiting_s, max(0.0, timeline.step_s - compute_s - comm_s - waiting_s))
 
 
 def _has_host_time(workload: Workload) -> bool:

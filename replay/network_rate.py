@@ -20,8 +20,8 @@ _QUICK = 0.1
 _KINDS = 16
 _NOT_OF_REPLICAS = "embed|layernorm|tensor-parallel|tied"
 _GBPS_RANGE = (0.01, 25_600.0)
-# Within this factor either way, the times agree with the GPU's usual network.
-_AGREEMENT = 1.5
+# Within this factor either way, the times agree with the GPU's usual network. Beyond it, `analyze` calls them degraded.
+AGREEMENT = 1.7
 
 
 class _Timed(NamedTuple):
@@ -37,13 +37,13 @@ def evident_node_gbps(trace: Trace, usual: Cluster) -> float | None:
         gbps = max(_matching_gbps(usual, timed) for timed in quickest)
     else:  # A timer may cover only the part that was not hidden, so it can show no more than a slow network.
         gbps = min(usual.node_gbps, _matching_gbps(usual, _by_timers(trace, usual)))
-    return None if math.isinf(gbps) or 1 / _AGREEMENT < gbps / usual.node_gbps < _AGREEMENT else float(f"{gbps:.2g}")
+    return None if math.isinf(gbps) or 1 / AGREEMENT < gbps / usual.node_gbps < AGREEMENT else float(f"{gbps:.2g}")
 
 
 def outruns(trace: Trace, cluster: Cluster) -> bool:
     """Whether most kinds of large transfer were quicker than this cluster's wires."""
     verdicts = [
-        timed.time_s < fastest_s(cluster, *timed.calls[0][:3]) / _AGREEMENT for timed in _quickest(trace, cluster)
+        timed.time_s < fastest_s(cluster, *timed.calls[0][:3]) / AGREEMENT for timed in _quickest(trace, cluster)
     ]
     return 2 * sum(verdicts) > len(verdicts)
 

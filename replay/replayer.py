@@ -16,6 +16,7 @@ from commtrace.replay.builders.contract import Builder, Forecast, Setup, missing
 from commtrace.replay.builders.events import events_builder, what_ifs_from_events
 from commtrace.replay.builders.program.builder import ProgramBuilder
 from commtrace.replay.builders.program.stand_ins import facts_needed
+from commtrace.replay.builders.timeline.builder import TimelineBuilder
 from commtrace.replay.compute.constants import Constants, fitted_constants
 from commtrace.replay.compute.roofline import peak_flops_per_s
 from commtrace.replay.effects import Effect, effects_of, network_changes
@@ -51,6 +52,8 @@ class Replay:
 
     @cached_property
     def breakdown(self) -> Breakdown:
+        if isinstance(self.builder, TimelineBuilder):
+            return self.builder.breakdown_of(self.timeline)
         return breakdown_of(self.timeline, engine.without_communication(self.timeline))
 
     @property

@@ -11,13 +11,15 @@ from commtrace.analysis.run import Run
 from commtrace.hardware.cluster import Link
 from commtrace.replay.collectives import Placement, collective_cost, fastest_s, placement_alone, placement_of
 from commtrace.replay.collectives.caveats import caveats_of
-from commtrace.runtime.units import format_bandwidth
+from commtrace.replay.network_rate import AGREEMENT
+from commtrace.runtime.units import format_bandwidth, format_percent
+from commtrace.trace.calls import clean_if_most_are
 from commtrace.trace.facts import Origin
-from commtrace.trace.operations import POINT_TO_POINT, Op, Role, bus_factor
+from commtrace.trace.operations import POINT_TO_POINT, ROUTED_FROM_BYTES, ROUTED_SIZES, Op, Role, bus_factor
 from commtrace.trace.schema import Timing
 
 # A median this many times the expected time is degraded. A link at half its rate, a common fault, must be over it.
-_DEGRADED_FROM: dict[Reference, float] = {"calibrated": 1.4, "stated": 1.7, "default": 1.7}
+_DEGRADED_FROM: dict[Reference, float] = {"calibrated": 1.4, "stated": AGREEMENT, "default": AGREEMENT}
 # Calls this close to the expected time prove the link, however slow the others are.
 _SOUND_WITHIN = 1.25
 # Launching a call takes up to this long, by NCCL's version and the host's load, which says nothing of the link.
@@ -120,10 +122,12 @@ def _members(run: Run, way: dict[str, Any], group: dict[str, Any]) -> tuple[Sequ
 
 
 def _rows(calls: pl.DataFrame) -> pl.DataFrame:
-    """One row per size, or per range of sizes where there are very many, as uneven all-to-alls have."""
+    """One row for each size, or each range of sizes where there are very many, and one for routed tokens."""
     count, time_s, size = pl.col("calls"), pl.col("time_s"), pl.col("size_bytes")
+    is_routed = (pl.col("op") == Op.ALL_TO_ALL) & (pl.col("timing") == Timing.CALL) & (size >= ROUTED_FROM_BYTES)
+    is_routed &= size.filter(is_routed).n_unique().over("group_name") > ROUTED_SIZES
     for size_bin in (size, (4 * size.log(2)).round(), size.log(2).round(), (size.log(2) / 2).round()):
-        calls = calls.with_columns(bin=size_bin)
+        calls = calls.with_columns(bin=pl.when(is_routed).then(-1).otherwise(size_bin))
         if calls.select(_KEY).n_unique() <= _MOST_ROWS:
             break
     pace = time_s / size
@@ -134,7 +138,8 @@ def _rows(calls: pl.DataFrame) -> pl.DataFrame:
     per_rank = count.sum() / pl.col("rank").n_unique()
     spread = (pl.col("timing") == Timing.CALL).all() & (per_rank >= _CALLS_FOR_TAIL)
     return (
-        calls.sort(pace)
+        calls.filter(clean_if_most_are(_KEY))
+        .sort(pace)
         .group_by(_KEY)
         .agg(
             pl.col("lower_bound").any(),
@@ -224,7 +229,8 @@ def _curve(run: Run, group: str, group_size: int | None, op: Op, site: Site, siz
 
 
 def _notes(run: Run, op: Op, site: Site) -> Iterator[str]:
-    cluster = run.cluster
+    cluster, least = run.cluster, format_percent(1 / _DEGRADED_FROM[site.reference])
+    yield f"A call is degraded below {least} of the expected busbw."
     if site.reference == "calibrated":
         yield "Expected values are those of your calibrated cluster."
     elif site.placement.nodes == 1:

@@ -11,7 +11,7 @@ _PROFILE = "Record a few steps with the PyTorch profiler"
 
 def not_measurable(evidence: Evidence) -> list[Unanswered]:
     """A benchmark has no steps or stragglers to ask about, and a hang makes the rest moot."""
-    if evidence.stuck:
+    if evidence.hang:
         return []
     if evidence.run.is_benchmark:
         return list(_bandwidth(evidence))

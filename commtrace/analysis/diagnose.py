@@ -8,7 +8,8 @@ from commtrace.analysis.breakdown.timers import timer_times
 from commtrace.analysis.coverage import further_hints, not_measurable
 from commtrace.analysis.findings import Evidence, findings_of
 from commtrace.analysis.findings.straggler import gpu_hours_per_day
-from commtrace.analysis.hang import stuck_groups
+from commtrace.analysis.hang.groups import stuck_groups
+from commtrace.analysis.hang.roots import hang_of
 from commtrace.analysis.phases import phase_changes
 from commtrace.analysis.results import Diagnosis, RankFigures
 from commtrace.analysis.run import Run
@@ -23,13 +24,17 @@ def diagnose(run: Run) -> Diagnosis:
     bandwidth, judged = judge_bandwidth(run, transfers)
     arrivals = arrivals_of(run, accounts)
     straggling = straggling_of(run, arrivals, accounts) if arrivals else None
-    evidence = Evidence(run, accounts, transfers, judged, straggling, stuck_groups(run), phase_changes(run))
+    hang = hang_of(stuck_groups(run))
+    evidence = Evidence(run, accounts, transfers, judged, straggling, hang, phase_changes(run))
     findings, found, breakdown = findings_of(evidence), straggling or Straggling([]), accounts.breakdown
     if breakdown and found.free_speedup:  # A replay also sees that the next slowest rank then sets the pace.
         breakdown = msgspec.structs.replace(breakdown, free_speedup=found.free_speedup)
     gaps = not_measurable(evidence)
+    told = {line for finding in findings for line in finding.evidence}
+    judgement, verdict = verdict_of(evidence, breakdown, findings)
     return Diagnosis(
-        verdict=verdict_of(evidence, breakdown, findings),
+        verdict=verdict,
+        judgement=judgement,
         run=run.facts.known(),
         origins=run.facts.origins,
         steps=run.stats,
@@ -46,10 +51,11 @@ def diagnose(run: Run) -> Diagnosis:
         straggler_gpu_hours_per_day=gpu_hours_per_day(found.slowdown, run.facts.gpus),
         straggler_blame=list(found.blame),
         straggler_notes=list(found.notes),
-        hang=evidence.stuck,
+        hang=hang.groups if hang else [],
+        hang_suspects=hang.suspects if hang else [],
         findings=findings,
         not_measurable=gaps,
-        hints=further_hints(run.trace.hints, gaps),
+        hints=further_hints([hint for hint in run.trace.hints if hint not in told], gaps),
         warnings=run.warnings,
     )
 

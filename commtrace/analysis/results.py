@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 import msgspec
 
-from commtrace.runtime.result import Result
+from commtrace.runtime.result import FOUND_STATUS, Result
 from commtrace.trace.facts import Origin
 from commtrace.trace.operations import Op
 from commtrace.trace.phases import RunPhase
@@ -164,12 +164,29 @@ class PhaseChange(msgspec.Struct, frozen=True):
     causes_s: dict[str, float]  # The main ones, named as in `compare`. Empty where the input cannot tell.
 
 
+FindingKind = Literal[
+    "hang", "crash", "wrong_results", "separate_jobs", "socket_fallback", "no_gpu_direct", "unsupported_precision",
+    "straggler", "stage_imbalance", "uneven_work", "degraded_link", "tp_across_nodes", "tiny_messages", "large_bubble",
+    "slowdown", "step_drift", "periodic_stalls", "stalls", "logger_cost", "overlap_setting", "exposed_communication",
+    "slow_optimizer", "idle_gpu", "unexplained_time",
+]  # fmt: skip
+Judgement = Literal["fault", "no fault", "cannot judge"]
+
+
+class Gain(msgspec.Struct, frozen=True):
+    """What a replay predicts for one remedy alone."""
+
+    what_if: dict[str, Any]
+    saved_s: float
+
+
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
-    kind: str
+    kind: FindingKind
     message: str
     lost_s: float | None = None  # Findings may share a cause, so these do not add up.
     evidence: list[str] = []
     remedy: str
+    gains: list[Gain] = []  # The largest first.
 
 
 class Mismatch(msgspec.Struct, frozen=True):
@@ -186,10 +203,11 @@ class StuckGroup(msgspec.Struct, frozen=True, kw_only=True):
     last_common_call: str | None
     stuck_at: int | None  # The number of the call that is held up; None for a send or receive.
     stuck_call: str
-    waiting: list[int]  # Ranks that issued it.
+    waiting: list[int]  # Ranks that issued it, and are still in it.
+    finished: list[int]  # Ranks that got through it.
     missing: list[int]  # Ranks that were recorded and never issued it.
     mismatched: list[Mismatch]  # Ranks that issued something else.
-    unrecorded: list[int]  # Ranks without a file, of which nothing is known.
+    unrecorded: list[int]  # Ranks of which nothing is known.
 
 
 class Unanswered(msgspec.Struct, frozen=True):
@@ -204,6 +222,7 @@ class Diagnosis(Result, msgspec.Struct, frozen=True, kw_only=True):
     command: ClassVar[str] = "analyze"
 
     verdict: list[str]  # A few plain sentences, the answer first.
+    judgement: Judgement
     run: dict[str, Any]
     origins: dict[str, Origin]
     steps: StepStats  # Of the last phase.
@@ -221,7 +240,13 @@ class Diagnosis(Result, msgspec.Struct, frozen=True, kw_only=True):
     straggler_blame: list[Blame]
     straggler_notes: list[str]
     hang: list[StuckGroup]
+    hang_suspects: list[int]  # The ranks at its root. Empty where the evidence cannot tell.
     findings: list[Finding]  # A hang first, and then by time lost.
     not_measurable: list[Unanswered]
     hints: list[str]  # What else to turn on.
     warnings: list[str]
+    failed_on: list[str] = []  # The kinds of `fail_on` that were found.
+
+    @property
+    def exit_status(self) -> int:
+        return FOUND_STATUS if self.failed_on else 0

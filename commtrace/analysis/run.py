@@ -12,6 +12,7 @@ from commtrace.hardware.cluster_file import ClusterFile
 from commtrace.replay.what_if import target_facts
 from commtrace.runtime.errors import InputError
 from commtrace.trace.calls import UNKNOWN_GROUP, may_hide_waiting, transfers
+from commtrace.trace.exposure import ON_THE_CLOCK
 from commtrace.trace.facts import Facts, describe
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import Role
@@ -21,8 +22,6 @@ from commtrace.training.mesh import Mesh, mesh_of
 
 if TYPE_CHECKING:
     from commtrace.replay.replayer import Replayer
-
-ON_THE_CLOCK = pl.col("start_ns").is_not_null() & pl.col("duration_ns").is_not_null() & (pl.col("calls") == 1)
 
 
 class Run:
@@ -99,7 +98,14 @@ class Run:
             if self.layout and ranks[name].count() == 0:
                 axis = self.layout.axis(role)
                 ranks = ranks.with_columns((pl.col("rank") // axis.stride % axis.size).alias(name))
-        return ranks
+        return ranks if ranks["stage"].count() else ranks.drop("stage").join(self._stages(), on="rank", how="left")
+
+    def _stages(self) -> pl.DataFrame:
+        """By each rank's place in its pipeline's group."""
+        pipelines = self.trace.groups.filter(name=Role.PP.value).drop_nulls("ranks")
+        whole = pipelines.filter(pl.col("size") == pl.col("size").max())
+        places = whole.select(rank="ranks", stage=pl.int_ranges("size", dtype=pl.Int32)).explode("rank", "stage")
+        return places.group_by("rank").agg(pl.col("stage").max())
 
     @cached_property
     def replayer(self) -> "Replayer":

@@ -4,27 +4,56 @@ from collections import Counter
 from collections.abc import Iterator
 
 from commtrace.analysis.findings import Evidence
-from commtrace.analysis.results import BandwidthRow, Basis, Breakdown, Finding, Health
+from commtrace.analysis.findings.exposed import LARGE
+from commtrace.analysis.results import BandwidthRow, Basis, Breakdown, Finding, Health, Judgement
 from commtrace.analysis.stragglers.blame import outside_the_sample
 from commtrace.analysis.wording import PART_NAMES, time_and_share
 from commtrace.runtime.units import format_bandwidth, format_percent, format_seconds
 from commtrace.runtime.words import counted, listed
 
 _SHOWN_FROM = 0.01
-_FINDINGS_TOLD = 2
-_UNTIMED = "This input shows no fault, but it holds too few times to say where a step goes."
-_BY = {Basis.MODELLED: " by the models", Basis.TIMERS: " by its timers"}
+_FINDINGS_TOLD = 3
+# Of the step. With more than this not accounted for, a fault could hide in it.
+_MOST_UNSEEN = 0.5
+# Smaller messages say next to nothing of a link's bandwidth.
+_BULK_BYTES = 2**20
 _AGAINST = {"calibrated": "your calibrated cluster", "stated": "this hardware", "default": "a default cluster"}
 
 
-def verdict_of(evidence: Evidence, breakdown: Breakdown | None, findings: list[Finding]) -> list[str]:
-    if evidence.stuck:
-        return [findings[0].message]
+def verdict_of(evidence: Evidence, breakdown: Breakdown | None, findings: list[Finding]) -> tuple[Judgement, list[str]]:
+    if evidence.hang:
+        return "fault", [findings[0].message]
     sentences = [*_worst(evidence, findings), *_step(evidence, breakdown), *_network(evidence, findings)]
-    if not findings and all(each.row.verdict != Health.TOO_FAST for each in evidence.bandwidth):
-        timed = breakdown or evidence.bandwidth or evidence.run.stats.median_s
-        sentences.append("No fault shows in what this input holds." if timed else _UNTIMED)
-    return sentences
+    if findings:
+        return "fault", sentences
+    if reason := next(_doubts(evidence, breakdown), None):
+        return "cannot judge", [f"Cannot judge whether this run is well: {reason}.", *sentences]
+    return "no fault", [*sentences, "No fault shows in what this input holds."]
+
+
+def _doubts(evidence: Evidence, breakdown: Breakdown | None) -> Iterator[str]:
+    """Why the lack of a finding proves nothing."""
+    run, rows = evidence.run, [each.row for each in evidence.bandwidth]
+    if any(row.verdict == Health.TOO_FAST for row in rows):
+        yield "its calls do not agree with the assumed hardware"
+    if breakdown is None:
+        if run.stats.median_s:
+            yield "it shows how long a step takes, but not where that goes"
+        elif not rows:
+            yield "it holds too few times"
+        elif max(row.size_bytes for row in rows) < _BULK_BYTES:
+            yield "its messages are too small to say anything of bandwidth"
+        elif not any(row.verdict == Health.HEALTHY for row in rows):
+            known = any(row.reference for row in rows)
+            yield "no call shows the links' rate" if known else "there is no expected bandwidth for its hardware"
+        return
+    parts, unseen_s = breakdown.parts, _MOST_UNSEEN * breakdown.step_s
+    if breakdown.basis == Basis.MODELLED and not run.stats.median_s:
+        yield "it has no measured step"
+    if (parts.idle_s or 0) > unseen_s or (breakdown.basis != Basis.LOGGED and (parts.unknown_s or 0) > unseen_s):
+        yield "most of the step is neither compute nor communication"
+    if (parts.waiting_s or 0) >= LARGE * breakdown.step_s:
+        yield "ranks wait for much of the step, and nothing shows for whom"
 
 
 def _worst(evidence: Evidence, findings: list[Finding]) -> Iterator[str]:
@@ -49,7 +78,11 @@ def _step(evidence: Evidence, breakdown: Breakdown | None) -> Iterator[str]:
         if time_s >= _SHOWN_FROM * breakdown.step_s
     ]
     step_s = stats.median_s if subject == "A step" and stats.median_s else breakdown.step_s
-    yield f"{subject} takes {format_seconds(step_s)}{_BY.get(breakdown.basis, '')}: {listed(shares)}."
+    if breakdown.basis == Basis.MODELLED and not stats.median_s:
+        yield f"{evidence.by_the_models}, a step would take {format_seconds(step_s)}: {listed(shares)}."
+    else:
+        by = {Basis.MODELLED: f". {evidence.by_the_models}", Basis.TIMERS: " by its timers"}.get(breakdown.basis, "")
+        yield f"{subject} takes {format_seconds(step_s)}{by}: {listed(shares)}."
     if breakdown.free_speedup and breakdown.free_speedup >= 1 + _SHOWN_FROM:
         bound = "at most " * (breakdown.may_hide_waiting or breakdown.basis == Basis.LOGGED)
         yield f"With instant transfers it would run {bound}{breakdown.free_speedup:.2f} times as fast."
@@ -60,7 +93,11 @@ def _network(evidence: Evidence, findings: list[Finding]) -> Iterator[str]:
     one_rank_timed = evidence.accounts.comm is not None and evidence.accounts.comm["lower_bound"].any()
     if (straggling and not straggling.complete) or (not straggling and one_rank_timed):
         yield outside_the_sample(evidence.run)
-    elif straggling and not straggling.suspects and all(finding.kind != "uneven_work" for finding in findings):
+    elif (
+        straggling
+        and not straggling.suspects
+        and all(finding.kind not in ("uneven_work", "stage_imbalance") for finding in findings)
+    ):
         yield "No rank straggles."
     if rows and evidence.run.is_benchmark:
         yield from _benchmark(rows)

@@ -1,8 +1,11 @@
 """Phrases that the findings, the verdicts and the views share."""
 
+import re
+
 from commtrace.analysis.results import PhaseChange
 from commtrace.runtime.units import format_bytes, format_calls, format_percent, format_seconds
-from commtrace.runtime.words import listed
+from commtrace.runtime.words import listed, shortened
+from commtrace.trace.calls import UNKNOWN_GROUP
 from commtrace.trace.phases import Cause
 
 PART_NAMES = {
@@ -22,6 +25,25 @@ CAUSE_NAMES = PART_NAMES | {
     "unknown": "time that is not accounted for",
     "outliers": "the median's distance from the mean",
 }
+
+
+# Megatron Core's descriptions of groups that span several axes.
+_AXES = {"EXPERT": "ep", "TENSOR": "tp", "CONTEXT": "cp", "CP": "cp", "DATA": "dp", "PIPELINE": "pp"}
+_GROUPS = {"MODEL_PARALLEL_GROUP": "tp+pp", "INTRA_DISTRIBUTED_OPTIMIZER_INSTANCE_GROUP": "optimizer"}
+
+
+def plain_group(name: str) -> str:
+    axes = [_AXES[word] for word in name.split("_") if word in _AXES and "_GROUP" in name]
+    return _GROUPS.get(name) or "+".join(dict.fromkeys(axes)) or shortened(name, 24)
+
+
+def plain_kernel(name: str) -> str:
+    """`void dpsk::ep::internode::dispatch<8, true>(int*)` is `internode::dispatch`."""
+    return shortened("::".join(re.split(r"[<(]", name.removeprefix("void "))[0].split("::")[-2:]) or name, 28)
+
+
+def group_text(name: str) -> str:
+    return "an unnamed group" if name == UNKNOWN_GROUP else f"group {plain_group(name.removeprefix('group '))}"
 
 
 def times_a_step(calls: float) -> str:

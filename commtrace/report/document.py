@@ -22,7 +22,7 @@ TAGS = {
     "assumed": "Not in the input: a default, an inference, or given with --assume.",
     "modelled": "From a replay, fitted to the measured step if there is one.",
     PREDICTED: "A replay of something that was not run. A range is meant to hold the truth 8 times in 10.",
-    LOWER_BOUND: "A lower bound: the time may include waiting for ranks that were not recorded.",
+    LOWER_BOUND: "A lower bound: not every member's call was seen, so the time may include waiting.",
     LAUNCH_ONLY: "Only the time to start the call was logged, which gives no bandwidth.",
 }
 # What prose sets as code, and never breaks: `commtrace plan`, or --assume gpu=a100.

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     import polars as pl
 
 
+FOUND_STATUS = 3  # Where `--fail-on` finds what it names.
+
+
 class Result:
     """It displays in a notebook, has a short `repr`, and gives its tables as polars frames."""
 

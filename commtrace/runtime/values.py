@@ -4,7 +4,7 @@ import enum
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -141,3 +141,11 @@ def _with_decimal_point(digits: str, marks: Marks, has_thousandths: bool, scaled
     if match := _GROUPED.fullmatch(digits):
         return f"{match['whole'].replace(match['mark'], '')}.{match[3] or ''}"
     return digits.replace(",", ".")
+
+
+def parse_names(given: str | Sequence[str], what: str, known: Sequence[str]) -> list[str]:
+    """`hang, Slow-Optimizer` is two of the `known` names."""
+    words = ",".join([given] if isinstance(given, str) else given).lower().replace("-", "_").replace(",", " ").split()
+    if stray := [word for word in words if word not in known]:
+        raise UsageError(f"{stray[0]!r} is no {what}; choose from {', '.join(known)}")
+    return words

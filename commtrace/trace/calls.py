@@ -75,6 +75,12 @@ def may_hide_waiting() -> pl.Expr:
     return ~complete & (pl.col("timing") != Timing.BENCHMARK)
 
 
+def clean_if_most_are(key: list[str]) -> pl.Expr:
+    """Leaves out the few calls of a row that lack their peers, as those at a recording's edges do."""
+    doubtful, calls = pl.col("lower_bound"), pl.col("calls")
+    return ~doubtful | (2 * (calls * doubtful).sum() > calls.sum()).over(key)
+
+
 def collectives(trace: Trace) -> list[Collective]:
     """The rows of `commtrace parse`: training first, and then by group, operation and size."""
     rows = transfers(trace).with_columns(
@@ -147,6 +153,7 @@ def _times(distinct: pl.DataFrame) -> pl.DataFrame:
 
     return (
         distinct.filter(pl.col("transfer_ns").is_not_null(), calls > 0)
+        .filter(clean_if_most_are(_KEY))
         .sort("transfer_ns", "calls")
         .group_by(_KEY)
         .agg(

@@ -35,6 +35,8 @@ class Role(StrEnum):
 
 # Up to this size a call carries losses, norms or shapes, and no tensor of the model.
 BOOKKEEPING_BYTES = 1024
+# A group's all-to-alls of at least this size, in more than so many sizes, are an MoE's routed tokens.
+ROUTED_FROM_BYTES, ROUTED_SIZES = 2**16, 4
 POINT_TO_POINT = (Op.SEND, Op.RECV, Op.SEND_RECV)
 
 # nccl-tests, doc/PERFORMANCE.md: busbw is algbw times passes x (n-1)/n. For other operations it equals algbw.

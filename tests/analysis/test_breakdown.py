@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from commtrace import api
-from commtrace.analysis.overlap import exposure_of
+from commtrace.trace.exposure import exposure_of
 from commtrace.trace.model import Trace
 from tests.analysis.runs import MS, lockstep, logged, paced
 
@@ -29,8 +29,10 @@ def test_exposure_equals_counting_every_nanosecond(compute, comm):
     computing, moving, in_calls = ticks(compute, True), ticks(comm, False), ticks(comm, True)
     exposure = exposure_of(_table(compute), _table(comm))
     assert exposure.compute["own_ns"].sum() == len(computing)
-    assert exposure.comm["exposed_transfer_ns"].sum() == pytest.approx(len(moving - computing))
-    assert exposure.comm["exposed_wait_ns"].sum() == pytest.approx(len(in_calls - moving - computing))
+    transfer_ns, wait_ns = (exposure.comm[name].sum() for name in ("exposed_transfer_ns", "exposed_wait_ns"))
+    assert transfer_ns + wait_ns == pytest.approx(len(in_calls - computing))
+    if len({rank for rank, *_ in comm}) == 1:  # With peers, transfers that a hidden wait pushed out count as waiting.
+        assert transfer_ns == pytest.approx(len(moving - computing))
     assert exposure.overlap() == (pytest.approx(len(in_calls & computing) / len(in_calls)) if in_calls else None)
 
 
@@ -92,3 +94,9 @@ def test_one_rank_needs_neither_numba_nor_scipy(samples):
 def test_a_modelled_run_on_one_gpu_has_no_communication():
     diagnosis = api.analyze(paced([1.0] * 3, gpu="h100-sxm", gpus=1, layers=8, hidden=1024, seq=1024, global_batch=8))
     assert (diagnosis.breakdown.parts.transfer_s, diagnosis.breakdown.groups, diagnosis.overlap) == (0, [], None)
+
+
+def test_a_transfer_that_a_hidden_wait_pushed_out_from_under_compute_is_waiting():
+    """Rank 1 computes for 4 longer. Had it not, both would have ended their transfer of 6 beside compute."""
+    exposure = exposure_of(_table([(0, 0, 0, 10), (1, 0, 0, 14)]), _table([(0, 4, 4, 6), (1, 8, 0, 6)]))
+    assert exposure.comm["exposed_transfer_ns", "exposed_wait_ns"].rows() == [(0, 4), (0, 0)]

@@ -286,7 +286,7 @@ def test_a_network_that_sockets_cannot_fill_is_named():
 
 
 def test_a_step_that_beats_the_hardware_is_refused():
-    with pytest.raises(InputError, match=r"7\d\d% of the GPUs' peak.*gpu=h100"):
+    with pytest.raises(InputError, match=r"6\d\d% of the GPUs' peak.*gpu=h100"):
         api.replay(described(step_s=0.5))
 
 

@@ -9,6 +9,7 @@ from commtrace.analysis.breakdown.tally import Accounts, speedup_without, tallie
 from commtrace.analysis.results import Basis, Breakdown, Parts
 from commtrace.analysis.run import Run
 from commtrace.runtime.units import format_seconds
+from commtrace.trace.notes import Code
 from commtrace.trace.schema import Kind, Timing
 
 
@@ -25,13 +26,16 @@ def logged_accounts(run: Run) -> Accounts | None:
     comm = comm.with_columns(
         transfer_s=pl.col("transfer_ns").clip(0) * scale, waiting_s=pl.col("wait_ns") * scale, hidden_s=None
     )
+    waited = next((note.share for note in run.trace.notes if note.code is Code.WAITING), None)
+    if waited and not comm["waiting_s"].count():
+        comm = comm.with_columns(pl.col("transfer_s") * (1 - waited), waiting_s=pl.col("transfer_s") * waited)
     parts = _parts(comm, rank_steps, step_s)
     groups, collectives = tallied(comm, rank_steps)
     breakdown = Breakdown(
         basis=Basis.LOGGED,
         step_s=step_s,
         parts=parts,
-        may_hide_waiting=comm["lower_bound"].any(),
+        may_hide_waiting=comm["lower_bound"].any() and not waited,
         groups=groups,
         collectives=collectives,
         free_speedup=speedup_without(parts.transfer_s or 0, step_s),
@@ -61,7 +65,9 @@ def _parts(comm: pl.DataFrame, rank_steps: int, step_s: float) -> Parts:
 
 def _notes(run: Run, comm: pl.DataFrame, logged_s: float, step_s: float) -> Iterator[str]:
     yield "The log does not show what ran between its calls: compute and the host are not accounted for."
-    if comm["lower_bound"].any():
+    if any(note.code is Code.WAITING for note in run.trace.notes):
+        yield "The calls' time is split into transfer and waiting as the log's straggler table splits it."
+    elif comm["lower_bound"].any():
         bubble = ", and the pipeline's bubble" * comm.select(in_pipeline().any()).item()
         yield f"Not every rank was logged, so the transfer time includes any waiting for the others{bubble}."
     if not run.facts.comms_logger:

@@ -4,10 +4,10 @@ import msgspec
 import polars as pl
 
 from commtrace.analysis.breakdown.tally import Accounts, speedup_without, tallied
-from commtrace.analysis.overlap import Exposure, recorded_exposure
 from commtrace.analysis.results import Basis, Breakdown, Parts
-from commtrace.analysis.run import ON_THE_CLOCK, Run
+from commtrace.analysis.run import Run
 from commtrace.runtime.units import format_percent
+from commtrace.trace.exposure import ON_THE_CLOCK, Exposure, recorded_exposure
 from commtrace.trace.operations import POINT_TO_POINT, Role
 
 _PARTS = ("compute_s", "transfer_s", "waiting_s", "bubble_s", "idle_s")
@@ -22,7 +22,7 @@ def in_pipeline() -> pl.Expr:
 
 
 def measured_accounts(run: Run) -> Accounts:
-    exposure = recorded_exposure(run)
+    exposure = recorded_exposure(run.trace, run.comm)
     comm, steps = _steady_calls(run, exposure), run.step_count or 1
     ranks = _by_rank(run, exposure, comm).with_columns(pl.col(_PARTS) / steps)
     if comm["waiting_s"].count() == 0 < comm.height:
@@ -59,7 +59,9 @@ def _caveat(share: float) -> str:
 def _steady_calls(run: Run, exposure: Exposure) -> pl.DataFrame:
     return exposure.comm.filter(run.steady).with_columns(
         transfer_s=pl.col("exposed_transfer_ns") / 1e9,
-        waiting_s=pl.when(pl.col("members_seen") > 1).then(pl.col("exposed_wait_ns") / 1e9),
+        waiting_s=pl.when((pl.col("members_seen") > 1) | (pl.col("exposed_wait_ns") > 1)).then(
+            pl.col("exposed_wait_ns") / 1e9
+        ),
         hidden_s=(pl.col("transfer_ns") - pl.col("exposed_transfer_ns")).clip(0) / 1e9,
     )
 

@@ -6,13 +6,13 @@ import numpy as np
 import polars as pl
 
 from commtrace.analysis.breakdown.tally import Accounts, speedup_without, tallied
-from commtrace.analysis.overlap import exposure_of
 from commtrace.analysis.results import Basis, Breakdown, Parts
 from commtrace.analysis.run import Run
 from commtrace.replay import engine
 from commtrace.replay.replayer import Replay
 from commtrace.replay.workload import NO_TRANSFER, Timeline, Work
 from commtrace.trace.calls import UNKNOWN_GROUP
+from commtrace.trace.exposure import exposure_of
 
 
 def modelled_accounts(run: Run) -> Accounts:

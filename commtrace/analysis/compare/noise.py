@@ -28,6 +28,12 @@ class Sample(NamedTuple):
         median, spread = values.to_frame().select(median=value.median(), sigma=sigma).row(0)
         return cls(median, None if spread is None else _MEDIAN_ERROR * spread / math.sqrt(len(values)), len(values))
 
+    @classmethod
+    def of_mean(cls, values: pl.Series) -> "Sample":
+        """With the mean in place of the median, so that stalls count."""
+        mean, spread = values.to_frame().select(mean=pl.first().mean(), sigma=pl.first().std()).row(0)
+        return cls(mean, None if spread is None else spread / math.sqrt(len(values)), len(values))
+
 
 def noise_s(a: Sample, b: Sample) -> float | None:
     """Half the width of the 95% interval of the medians' difference, after Welch. None if a side has one value."""

@@ -74,8 +74,12 @@ class Comparison(Result, msgspec.Struct, frozen=True, kw_only=True):
     collectives: list[CallChange]  # The largest change first.
     sizes: list[SizeChange]  # The largest change first.
     predicted: Predicted | None = None
+    token_change: float | None = (
+        None  # Of the mean time for a token, stalls included. For a step, if tokens are unknown.
+    )
+    token_noise: float | None = None
     fail_over: float | None = None
-    failed: bool = False  # B is slower by more than `fail_over`, beyond the noise.
+    failed: bool = False  # A token takes longer in B by more than `fail_over`, beyond the noise.
     notes: list[str]
     warnings: list[str]
 

@@ -28,6 +28,9 @@ _MOST_SIZES = 60
 _CAUSES_TOLD = 2
 # Causes below this share of the change are not told in the verdict.
 _MINOR = 0.2
+_ONE_SIDED = 1.645 / 1.96
+# Throughput is told apart from the median step where they differ by this much.
+_APART = 0.03
 
 
 def compare_runs(a: Run, b: Run, names: tuple[str, str], fail_over: float | None, predict: bool) -> Comparison:
@@ -44,6 +47,12 @@ def compare_runs(a: Run, b: Run, names: tuple[str, str], fail_over: float | None
             f"{names[bool(then_s)]} has no step times, and the two runs time no collective of the same size; "
             f"add --assume-{'ab'[bool(then_s)]} step_s=SECONDS"
         )
+    work = _work_ratio(a.facts, b.facts)
+    by_mean = _mean_change(a, b, work) if change_s is not None else (None, None)
+    # Either may show it: a few stalls hide a slower median in the mean's noise, and never move the median.
+    gated = [((1 + change) / work - 1, noise), by_mean] if change_s is not None else [(change, noise)]
+    is_slower = any((each or 0) - (spread or 0) > (fail_over or 0) for each, spread in gated)
+    is_slower &= by_mean[0] is None or by_mean[0] > (fail_over or 0)
     then, now = sides[0].breakdown, sides[1].breakdown
     alike = (then, now) if then and now and then.basis == now.basis and change_s is not None else None
     comparison = Comparison(
@@ -60,7 +69,9 @@ def compare_runs(a: Run, b: Run, names: tuple[str, str], fail_over: float | None
         sizes=sizes[:_MOST_SIZES],
         predicted=_predicted(a, b) if predict else None,
         fail_over=fail_over,
-        failed=fail_over is not None and change - (noise or 0) > fail_over,
+        failed=fail_over is not None and is_slower,
+        token_change=by_mean[0],
+        token_noise=by_mean[1],
         notes=[] if change_s is None else list(_notes(then, now)),
         warnings=[f"{side}: {text}" for side, run in (("A", a), ("B", b)) for text in run.warnings],
     )
@@ -87,6 +98,23 @@ def _noise_s(a: Run, b: Run) -> float | None:
     if a.stats.std_s is None or b.stats.std_s is None:
         return None
     return noise_s(*(Sample.of(steady_step_times(run.trace)["duration_s"]) for run in (a, b)))
+
+
+def _work_ratio(a: Facts, b: Facts) -> float:
+    """B's tokens in a step over A's, by the facts that both state."""
+    pairs = ((a.global_batch, b.global_batch), (a.seq, b.seq))
+    return math.prod(now / then for then, now in pairs if then and now)
+
+
+def _mean_change(a: Run, b: Run, work: float) -> tuple[float, float | None]:
+    """The change in the mean time for a token, and its noise."""
+    then_s, now_s = (run.stats.mean_s or run.stats.median_s or math.nan for run in (a, b))
+    if a.stats.std_s is None or b.stats.std_s is None:
+        return now_s / work / then_s - 1, None
+    then, now = (Sample.of_mean(steady_step_times(run.trace)["duration_s"] / by) for run, by in ((a, 1), (b, work)))
+    # The gate asks only whether B is slower, so one side of the interval is enough.
+    spread_s = noise_s(then, now)
+    return now_s / work / then_s - 1, None if spread_s is None else _ONE_SIDED * spread_s / then_s
 
 
 def _size_changes(a: Run, b: Run) -> list[SizeChange]:
@@ -137,19 +165,26 @@ def _notes(a: Breakdown | None, b: Breakdown | None) -> Iterator[str]:
         yield "Not every rank was recorded, so a change in transfer time may be one in waiting for the others."
 
 
+def _longer(change: float) -> str:
+    """A ratio of times cannot be misread, as "58% faster" can."""
+    return f"{1 + change:.2f} times as long"
+
+
 def _verdict(comparison: Comparison) -> Iterator[str]:
-    change, noise = comparison.change, comparison.noise
-    amount = f"{format_percent(abs(change))} {'slower' if change > 0 else 'faster'}"
-    times = (
-        f"{format_seconds(comparison.b.steps.median_s)} a step against {format_seconds(comparison.a.steps.median_s)}"
-    )
+    change, noise, a, b = comparison.change, comparison.noise, comparison.a, comparison.b
+    times = f"{format_seconds(b.steps.median_s)} against {format_seconds(a.steps.median_s)}"
+    if (by_token := comparison.token_change) is not None and abs((1 + by_token) / (1 + change) - 1) > _APART:
+        unit = "token" if "global_batch" in a.run and "global_batch" in b.run else "step"
+        yield f"With its batch and stalls counted, a {unit} takes {_longer(by_token)} in B."
+    if None not in comparison.changed_facts.get("params", comparison.changed_facts.get("hidden", (None,))):
+        yield "The two runs train different models, so their times do not compare."
     if comparison.measure == "collectives":
-        yield f"B's collectives are {amount} than A's, by the geometric mean over the sizes that both time."
+        yield f"B's collectives take {_longer(change)} as A's, by the geometric mean over the sizes that both time."
     elif noise is not None and abs(change) <= noise:
-        yield f"No change stands out: {times} is within the noise of {format_percent(noise)}."
+        yield f"No change stands out in the median step: {times} is within the noise of {format_percent(noise)}."
     else:
         beside = "too few steps to tell the noise" if noise is None else f"a noise of {format_percent(noise)}"
-        yield f"B is {amount} than A: {times}, with {beside}."
+        yield f"B's median step takes {_longer(change)} as A's: {times}, with {beside}."
         main = [cause for cause in comparison.causes if cause.change_s / (comparison.change_s or math.inf) > _MINOR]
         if told := [f"{CAUSE_NAMES[c.name]} ({format_seconds(abs(c.change_s))})" for c in main[:_CAUSES_TOLD]]:
             yield f"The change is mainly in {listed(told)}."
@@ -159,5 +194,5 @@ def _verdict(comparison: Comparison) -> Iterator[str]:
         if not predicted.what_if:
             yield "The two have the same facts, though; state what differs with --assume-a and --assume-b."
     if comparison.fail_over is not None:
-        outcome = "Failed: B is" if comparison.failed else "Passed: B is not"
-        yield f"{outcome} more than {format_percent(comparison.fail_over)} slower beyond the noise."
+        outcome = "Failed: B takes" if comparison.failed else "Passed: B does not take"
+        yield f"{outcome} over {format_percent(comparison.fail_over)} longer for the same work, beyond the noise."

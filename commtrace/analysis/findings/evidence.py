@@ -6,9 +6,11 @@ import polars as pl
 
 from commtrace.analysis.bandwidth import Judged
 from commtrace.analysis.breakdown import Accounts
-from commtrace.analysis.results import PhaseChange, StuckGroup
+from commtrace.analysis.hang.roots import Hang
+from commtrace.analysis.results import PhaseChange
 from commtrace.analysis.run import Run
 from commtrace.analysis.stragglers.blame import Straggling
+from commtrace.training.frameworks import framework_of
 
 # A loss below this share of the step is not worth an engineer's attention.
 MATERIAL = 0.03
@@ -20,12 +22,18 @@ class Evidence(NamedTuple):
     transfers: pl.DataFrame  # `bandwidth.timed_transfers`.
     bandwidth: list[Judged]
     straggling: Straggling | None
-    stuck: list[StuckGroup]
+    hang: Hang | None
     changes: list[PhaseChange]
 
     @property
     def step_s(self) -> float | None:
         return self.accounts.breakdown.step_s if self.accounts.breakdown else self.run.stats.median_s
+
+    @property
+    def by_the_models(self) -> str:
+        return (
+            "By models fitted to its step" if self.run.stats.median_s else "By the models alone, with no measured step"
+        )
 
     def exposed_s(self, group: str) -> float | None:
         """The exposed transfer of a role's groups."""
@@ -38,6 +46,11 @@ class Evidence(NamedTuple):
         if breakdown is None or self.accounts.comm is None:
             return total_s / self.run.step_count if self.run.step_count else None
         return min(total_s / (self.run.step_count or 1), breakdown.parts.transfer_s or 0)
+
+    def how(self, setting: str) -> str:
+        """` (Megatron: --flag)` for the run's own framework, or nothing if that is unknown or has no such setting."""
+        framework = framework_of(self.run.facts)
+        return f" ({framework.title}: {text.format()})" if (text := framework.settings.get(setting)) else ""
 
     def negligible(self, lost_s: float | None) -> bool:
         return lost_s is not None and lost_s < MATERIAL * (self.step_s or 0)

@@ -3,11 +3,16 @@
 from collections.abc import Iterator
 
 from commtrace.analysis.findings.evidence import Evidence
-from commtrace.analysis.results import Finding
+from commtrace.analysis.results import Finding, FindingKind
 from commtrace.trace.notes import Code
 from commtrace.training.precision import precisions
 
-_OF_NOTES = {
+_OF_NOTES: dict[Code, tuple[FindingKind, str, str]] = {
+    Code.CRASH: (
+        "crash",
+        "The job crashed.",
+        "Read the first error of the first rank that failed; those of the others follow from it.",
+    ),
     Code.SEPARATE_JOBS: (
         "separate_jobs",
         "The test's processes never met: each ran alone, so the network was not tested.",

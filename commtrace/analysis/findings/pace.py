@@ -16,8 +16,8 @@ from commtrace.runtime.words import listed
 from commtrace.trace.phases import LEAST_CHANGE, Cause
 from commtrace.trace.steps import steady_step_times
 
-_LEAST_FOR_DRIFT = 20
-_DRIFT_FROM = 0.05
+_LEAST_FOR_DRIFT = 6
+_DRIFT_FROM, _STEADY_RISE = 0.05, 0.9
 _LEAST_FOR_STALLS = 8
 # A stall is this much longer than the steps around it, and far outside their jitter.
 _STALL_FROM = 0.2
@@ -34,7 +34,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     if steps.height >= _LEAST_FOR_DRIFT:
         yield from _drift(steps)
     if steps.height >= _LEAST_FOR_STALLS:
-        yield from _stalls(steps[1:])  # The first may still be warming up.
+        yield from _stalls(steps[1:], evidence)  # The first may still be warming up.
 
 
 def _slowdown(changes: list[PhaseChange], step_s: float | None) -> Iterator[Finding]:
@@ -63,10 +63,12 @@ def _slowdown(changes: list[PhaseChange], step_s: float | None) -> Iterator[Find
 
 
 def _drift(steps: pl.DataFrame) -> Iterator[Finding]:
-    first, last = steps.head(steps.height // 4), steps.tail(steps.height // 4)
+    first, last = steps.head(count := max(3, steps.height // 4)), steps.tail(count)
     early, late = Sample.of(first["duration_s"]), Sample.of(last["duration_s"])
     growth_s = late.median - early.median
-    if growth_s > max(_DRIFT_FROM * early.median, 2 * (noise_s(early, late) or 0)):
+    # Steps that rise all along scatter within each part too, so their order is evidence of its own.
+    rises = steps.select(pl.corr("step", "duration_s", method="spearman")).item() > _STEADY_RISE
+    if growth_s > max(_DRIFT_FROM * early.median, 0 if rises else 2 * (noise_s(early, late) or 0)):
         ranges = [f"{part['step'][0]}:{part['step'][-1]}" for part in (first, last)]
         yield Finding(
             kind="step_drift",
@@ -81,7 +83,7 @@ def _drift(steps: pl.DataFrame) -> Iterator[Finding]:
         )
 
 
-def _stalls(steps: pl.DataFrame) -> Iterator[Finding]:
+def _stalls(steps: pl.DataFrame, evidence: Evidence) -> Iterator[Finding]:
     duration_s, excess_s = pl.col("duration_s"), pl.col("excess_s")
     steps = steps.with_columns(excess_s=duration_s - duration_s.rolling_median(_NEIGHBOURS, min_samples=1, center=True))
     stalled = steps.filter(
@@ -102,7 +104,7 @@ def _stalls(steps: pl.DataFrame) -> Iterator[Finding]:
         lost_s=lost_s,
         evidence=[f"Slow steps: {listed([str(number) for number in numbers])}."],
         remedy=f"Find what runs every {period} steps (checkpoints, evaluation, logging, garbage collection), and "
-        "run it less often or in the background (Megatron: --save-interval, --eval-interval, --async-save)."
+        f"run it less often or in the background{evidence.how('async_checkpoints')}."
         if period
         else "Look in the log at those steps for a checkpoint, an evaluation, a new epoch or slow storage.",
     )

@@ -21,7 +21,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             message="Tensor parallelism spans nodes, so every layer waits for the network.",
             lost_s=evidence.exposed_s(Role.TP),
             evidence=[why],
-            remedy="Keep --tensor-model-parallel-size within a node, and divide further by stages or ZeRO; "
+            remedy="Keep tp within a node, and divide further by stages or ZeRO; "
             "`commtrace plan` finds layouts that fit.",
         )
     yield from _large_bubble(evidence)
@@ -60,6 +60,6 @@ def _large_bubble(evidence: Evidence) -> Iterator[Finding]:
             message=f"Pipeline stages stand idle for {format_percent(share)} of the step.",
             lost_s=evidence.step_s and share * evidence.step_s,
             evidence=lines,
-            remedy="Run more micro-batches a step (a smaller micro-batch or a larger global batch), interleave "
-            "(--num-layers-per-virtual-pipeline-stage), or use fewer stages; `commtrace replay` prices each.",
+            remedy="Run more micro-batches a step (a smaller micro-batch or a larger global batch), use fewer stages, "
+            f"or interleave them{evidence.how('vpp')}.",
         )

@@ -47,7 +47,7 @@ def _overlap_settings(evidence: Evidence) -> Iterator[Finding]:
             before, after = (format_seconds(step_s) for step_s in (advice.step_s + advice.saved_s, advice.step_s))
             yield Finding(
                 kind="overlap_setting",
-                message=f"By the models, a setting would help: {advice.change[0].lower()}{advice.change[1:]}.",
+                message=f"{evidence.by_the_models}, this would help: {advice.change[0].lower()}{advice.change[1:]}.",
                 lost_s=advice.saved_s,
                 evidence=[f"Modelled: the step goes from {before} to {after}."],
                 remedy="; ".join(f"{framework}: {setting}" for framework, setting in advice.settings.items()) + ".",

@@ -13,12 +13,6 @@ from commtrace.trace.operations import Op
 # Below about this size, latency takes longer than the bytes on any link between GPUs.
 _TINY_BYTES = 2**18
 _FLOOD_PER_STEP = 50
-_REMEDIES = {
-    Op.ALL_GATHER.value: "Keep small weights whole: raise stage3_param_persistence_threshold and "
-    "stage3_prefetch_bucket_size in DeepSpeed, or wrap larger units in FSDP.",
-    Op.ALL_REDUCE.value: "Reduce in larger buckets (reduce_bucket_size, bucket_cap_mb or --ddp-bucket-size), and "
-    "gather scalars such as norms and metrics into one tensor.",
-}
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
@@ -42,5 +36,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             f"They are {format_percent(count / float(calls['calls'].sum()))} of all calls. The commonest is the "
             f"{group} {op} of {format_bytes(size_bytes)}, {times_a_step(commonest / rank_steps)}."
         ],
-        remedy=_REMEDIES.get(op, _REMEDIES[Op.ALL_REDUCE]),
+        remedy=f"Keep small weights whole, or gather larger units at once{evidence.how('small_weights')}."
+        if op == Op.ALL_GATHER
+        else "Reduce in larger buckets, and gather scalars such as norms and metrics into one tensor.",
     )

@@ -33,7 +33,7 @@ def arrivals_of(run: Run, accounts: Accounts) -> Arrivals | None:
     if shared.is_empty():
         return None
     steps = run.step_count or 1
-    ranks = _lateness(calls, shared, steps).join(run.ranks, on="rank", how="left")
+    ranks = _lateness(calls, shared, run.ranks.select("rank", "stage"), steps).join(run.ranks, on="rank", how="left")
     # Without steps, the time in calls is all there is to hold a delay against.
     in_calls_s = float(calls["blocked_s"].sum()) / ranks.height / steps
     step_s = accounts.breakdown.step_s if accounts.breakdown else in_calls_s
@@ -45,7 +45,7 @@ def arrivals_of(run: Run, accounts: Accounts) -> Arrivals | None:
     )
     suspects = suspects.sort(-late_s, "rank").head(_MOST_SUSPECTS).drop("error_s")
     complete = shared.select(pl.col("lower_bound").mean() < 0.05).item()
-    found = [Straggler(**row, cause=_cause(row, accounts)) for row in suspects.to_dicts()]
+    found = [Straggler(**row, cause=_cause(row, run, accounts)) for row in suspects.to_dicts()]
     return Arrivals(ranks.select("rank", "last_share", "late_s"), found, complete)
 
 
@@ -59,10 +59,11 @@ def _with_blocked_time(run: Run, accounts: Accounts) -> pl.DataFrame:
     return calls.select("rank", "call", "step", "wait_ns", "blocked_s", "lower_bound")
 
 
-def _lateness(calls: pl.DataFrame, shared: pl.DataFrame, steps: int) -> pl.DataFrame:
-    """A rank is late by what it made the others wait, but by no more than it was blocked less than they were.
+def _lateness(calls: pl.DataFrame, shared: pl.DataFrame, stages: pl.DataFrame, steps: int) -> pl.DataFrame:
+    """A rank is late by what it made the others wait, but by no more than its own work exceeds that of its stage.
 
-    The second bound clears a rank that comes late to one group because it was itself held up in another.
+    Its own work is the time in which it was not blocked. That clears a rank that comes late to one group because it was
+    held up in another, and the ranks of a stage that has more to do.
     """
     wait_ns, blocked_s, spared_s = pl.col("wait_ns"), pl.col("blocked_s"), pl.col("spared_s")
     typical_ns = wait_ns.quantile(0.5, "higher").over("call")
@@ -72,11 +73,12 @@ def _lateness(calls: pl.DataFrame, shared: pl.DataFrame, steps: int) -> pl.DataF
         .group_by("rank")
         .agg(pl.col("held_s").sum(), pl.col("last_share").mean())
     )
-    by_step = calls.group_by("rank", "step").agg(blocked_s.sum())
-    in_order = by_step.group_by("rank").agg(blocked_s.sum()).sort("blocked_s", "rank")["rank"]
-    median_rank = pl.col("rank") == in_order[len(in_order) // 2]
+    by_step = calls.group_by("rank", "step").agg(blocked_s.sum()).join(stages, on="rank", how="left")
+    totals = by_step.group_by("rank", "stage").agg(blocked_s.sum()).sort("blocked_s", "rank")
+    typical = totals.filter((pl.int_range(pl.len()) == pl.len() // 2).over("stage"))["rank"]
+    is_typical = pl.col("rank").is_in(typical.implode())
     spared = (
-        by_step.with_columns(spared_s=blocked_s.filter(median_rank).first().over("step") - blocked_s)
+        by_step.with_columns(spared_s=blocked_s.filter(is_typical).first().over("stage", "step") - blocked_s)
         .group_by("rank")
         .agg(spared_s.sum(), error_s=(spared_s.std() * pl.len().sqrt() / steps).fill_null(0))
     )
@@ -84,12 +86,13 @@ def _lateness(calls: pl.DataFrame, shared: pl.DataFrame, steps: int) -> pl.DataF
     return held.join(spared, on="rank").select("rank", "last_share", "error_s", late_s=late_s)
 
 
-def _cause(suspect: dict[str, Any], accounts: Accounts) -> Literal["compute", "host"] | None:
+def _cause(suspect: dict[str, Any], run: Run, accounts: Accounts) -> Literal["compute", "host"] | None:
     """The part of its step that exceeds the typical rank's by enough to explain most of its lateness."""
     own = accounts.parts_by_rank.get(suspect["rank"])
     if own is None or own.compute_s is None or own.idle_s is None:
         return None
-    others = [parts for rank, parts in accounts.parts_by_rank.items() if rank != suspect["rank"]]
+    peers = run.ranks.filter(pl.col("stage").eq_missing(suspect["stage"]), pl.col("rank") != suspect["rank"])["rank"]
+    others = [accounts.parts_by_rank[rank] for rank in peers if rank in accounts.parts_by_rank]
     compute_s = own.compute_s - statistics.median_low([parts.compute_s or 0 for parts in others] or [0.0])
     host_s = own.idle_s - statistics.median_low([parts.idle_s or 0 for parts in others] or [0.0])
     if max(compute_s, host_s) < suspect["late_s"] / 3:

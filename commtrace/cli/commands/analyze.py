@@ -10,6 +10,7 @@ from commtrace.runtime.result import Result
 @click.command()
 @trace_options
 @cluster_option
+@click.option("--fail-on", multiple=True, metavar="KIND,...", help="Exit with 3 on a finding of these kinds, or `any`.")
 @prints_result
 def analyze(**options: Any) -> Result:
     """Say where the step goes and what is wrong: overlap, bandwidth, stragglers, hangs.

@@ -17,7 +17,7 @@ from commtrace.runtime.result import Result
 @click.option("--run-b", type=RUN, help="As --run, for B alone, or for A if there is no B.")
 @click.option("--steps-a", metavar="FIRST:LAST", help="Only these steps of A.")
 @click.option("--steps-b", metavar="FIRST:LAST", help="Only these steps of B, or of A if there is no B.")
-@click.option("--fail-over", metavar="5%", help="Exit with 1 if B is slower by more than this, beyond the noise.")
+@click.option("--fail-over", metavar="5%", help="Exit with 1 if a token takes this much longer in B, beyond the noise.")
 @click.option("--predict", is_flag=True, help="Also replay A under B's facts, and give the error.")
 @cluster_option
 @page_options

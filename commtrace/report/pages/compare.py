@@ -1,7 +1,7 @@
 from collections.abc import Callable, Iterator
 
 from commtrace.analysis.compare.results import Comparison, Side
-from commtrace.analysis.wording import CAUSE_NAMES
+from commtrace.analysis.wording import CAUSE_NAMES, plain_group, plain_kernel
 from commtrace.report import charts
 from commtrace.report.document import (
     PREDICTED,
@@ -180,8 +180,8 @@ def _pair(values: tuple[float | None, float | None], unit: Callable[[float | Non
 def _calls(comparison: Comparison) -> Table:
     rows: list[Row] = [
         [
-            call.group,
-            call.op,
+            plain_group(call.group),
+            plain_kernel(call.op),
             _pair(call.calls_per_step, format_calls),
             _pair(call.size_bytes, format_bytes),
             _pair(call.algbw_bytes_per_s, format_bandwidth),
@@ -199,7 +199,7 @@ def _calls(comparison: Comparison) -> Table:
 def _sizes(comparison: Comparison) -> Table:
     rows: list[Row] = [
         [
-            one.group,
+            plain_group(one.group),
             one.op,
             number(one.size_bytes, format_bytes),
             *(number(time_s, format_seconds) for time_s in one.median_s),

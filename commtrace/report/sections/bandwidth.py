@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from commtrace.analysis.results import Bandwidth, BandwidthRow, Curve, Health
+from commtrace.analysis.wording import plain_group
 from commtrace.report import charts
 from commtrace.report.document import (
     LOWER_BOUND,
@@ -99,7 +100,7 @@ def _chart(timed: Sequence[BandwidthRow], curves: Sequence[Curve], ops: Sequence
         "yaxis": charts.log_axis("busbw (GB/s)", values) | {"rangemode": "tozero"},
         "showlegend": True,
     }
-    return Chart(f"Group {group}" + (f", {size:,} ranks" if size else ""), traces, layout, note, half=True)
+    return Chart(f"Group {plain_group(group)}" + (f", {size:,} ranks" if size else ""), traces, layout, note, half=True)
 
 
 def _points(rows: Sequence[BandwidthRow], index: int) -> charts.Spec:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from commtrace.analysis.results import Basis, Breakdown, Diagnosis
-from commtrace.analysis.wording import PART_NAMES
+from commtrace.analysis.wording import PART_NAMES, plain_group
 from commtrace.report import charts
 from commtrace.report.document import Notes, Row, Section, Table, number, section
 from commtrace.runtime.units import format_percent, format_seconds
@@ -52,7 +52,7 @@ def _groups(breakdown: Breakdown, what: str) -> Table:
         ["<group", "exposed transfer", "waiting or bubble", f"share of the {what}", "hidden behind other work"],
         [
             [
-                group.group,
+                plain_group(group.group),
                 number(group.transfer_s, format_seconds),
                 number(group.waiting_s, format_seconds),
                 number((group.transfer_s + (group.waiting_s or 0)) / (breakdown.step_s or 1), format_percent),

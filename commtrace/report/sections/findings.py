@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from commtrace.analysis.results import Diagnosis, Finding, StuckGroup
-from commtrace.analysis.wording import time_and_share
+from commtrace.analysis.wording import plain_group, time_and_share
 from commtrace.report.document import Card, Section, Table, Tone, section, whole
 from commtrace.runtime.words import joined, runs_of
+from commtrace.trace.facts import describe
 
 # Shares of the step.
 _SERIOUS, _NOTABLE = 0.15, 0.03
-_MOST_STUCK_GROUPS = 200
+_MOST_STUCK_GROUPS, _SHORT_STUCK_GROUPS = 200, 6
 
 
 def findings_section(diagnosis: Diagnosis) -> Section:
@@ -23,12 +24,14 @@ def _card(finding: Finding, step_s: float | None) -> Card:
     badge, tone = finding.kind.replace("_", " "), _tone(finding, share)
     if finding.lost_s:
         badge += f": {time_and_share(finding.lost_s, step_s)}"
-    return Card(finding.message, badge, tone, finding.evidence, finding.remedy)
+    gains = [f"{describe(gain.what_if)} saves {time_and_share(gain.saved_s, step_s)}" for gain in finding.gains]
+    remedy = finding.remedy + f" By a replay, each alone: {'; '.join(gains)}." * bool(gains)
+    return Card(finding.message, badge, tone, finding.evidence, remedy)
 
 
 def _tone(finding: Finding, share: float | None) -> Tone:
     if share is None:
-        return "bad" if finding.kind == "hang" else "warn"
+        return "bad" if finding.kind in ("hang", "crash", "wrong_results") else "warn"
     return "bad" if share >= _SERIOUS else "warn" if share >= _NOTABLE else "plain"
 
 
@@ -42,23 +45,26 @@ def _stuck_groups(groups: Sequence[StuckGroup]) -> Table:
             "<waiting",
             "<never came",
             "<issued another",
-            "<no file",
+            "<finished?",
+            "<silent",
         ],
         [
             [
-                group.group,
+                plain_group(group.group),
                 whole(group.size),
                 _call(group.last_common, group.last_common_call),
                 _call(group.stuck_at, group.stuck_call),
                 runs_of(group.waiting),
                 runs_of(group.missing),
                 joined((f"{runs_of(other.ranks)}: {other.call}" for other in group.mismatched), "; "),
+                runs_of(group.finished),
                 runs_of(group.unrecorded),
             ]
             for group in groups[:_MOST_STUCK_GROUPS]
         ],
         "Groups that are stuck",
-        "Nothing is known of a rank without a file: it is not a missing rank." * any(one.unrecorded for one in groups),
+        "Nothing is known of a silent rank: it is not a missing one." * any(one.unrecorded for one in groups),
+        short=_SHORT_STUCK_GROUPS,
     )
 
 

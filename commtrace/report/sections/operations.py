@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from commtrace.analysis.results import Breakdown, Diagnosis
-from commtrace.analysis.wording import call_text
+from commtrace.analysis.wording import call_text, plain_group, plain_kernel
 from commtrace.report import charts
 from commtrace.report.document import Chart, Row, Section, Table, number, section
 from commtrace.runtime.units import format_bytes, format_calls, format_seconds
-from commtrace.runtime.words import shortened
 
 _MOST_BARS, _SHORT_ROWS = 12, 5
 
@@ -20,7 +19,7 @@ def operations_section(diagnosis: Diagnosis) -> Section:
         return section("Operations")
     rows: list[Row] = [
         [
-            *(shortened(call.group, 32), shortened(call.op, 32)),
+            *(plain_group(call.group), plain_kernel(call.op)),
             *(number(call.calls_per_step, format_calls), number(call.size_bytes, format_bytes)),
             *(number(time_s, format_seconds) for time_s in (call.transfer_s, call.waiting_s, call.hidden_s)),
         ]
@@ -46,7 +45,10 @@ def _per_step(breakdown: Breakdown) -> Chart:
     ]
     span = "in the recording" if breakdown.whole_recording else "per step"
     return _chart(
-        [call.op if call.group in call.op.split() else f"{call.group} {call.op}" for call in calls],
+        [
+            call.op if call.group in call.op.split() else f"{plain_group(call.group)} {plain_kernel(call.op)}"
+            for call in calls
+        ],
         details,
         series,
         span,

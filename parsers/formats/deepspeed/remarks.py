@@ -13,6 +13,7 @@ from commtrace.parsers.formats.deepspeed.times import VERSIONS_WITH_TOTALS
 from commtrace.runtime.units import format_percent, format_seconds
 from commtrace.trace.facts import Facts
 from commtrace.trace.model import Trace
+from commtrace.trace.notes import Code, Note
 from commtrace.trace.operations import Op, Role
 from commtrace.trace.schema import Phase
 
@@ -20,7 +21,7 @@ from commtrace.trace.schema import Phase
 _NOTABLE_WAITING = 0.1
 
 
-def warnings(log: Log, steps: Steps, trace: Trace, known: Facts) -> Iterator[str]:
+def warnings(log: Log, steps: Steps, trace: Trace, known: Facts) -> Iterator[str | Note]:
     yield from _about_times(log)
     if log.summary and not log.summary_holds_totals:
         yield from _about_waiting(log.summary)
@@ -69,12 +70,14 @@ def _about_times(log: Log) -> Iterator[str]:
         )
 
 
-def _about_waiting(summary: Summary) -> Iterator[str]:
+def _about_waiting(summary: Summary) -> Iterator[Note]:
     waiting_ms, transfer_ms = max(0, summary.waiting_ms or 0), summary.transfer_ms or 0
     if transfer_ms > 0 and (share := waiting_ms / (waiting_ms + transfer_ms)) >= _NOTABLE_WAITING:
-        yield (
+        yield Note(
             f"By DeepSpeed's straggler table, rank 0 spent {format_percent(share)} of its time in training's calls "
-            f"({format_seconds(waiting_ms / 1000)}) waiting for other ranks."
+            f"({format_seconds(waiting_ms / 1000)}) waiting for other ranks.",
+            code=Code.WAITING,
+            share=share,
         )
 
 

@@ -20,7 +20,7 @@ from commtrace.runtime.errors import InputError
 from commtrace.runtime.files import decode_text
 from commtrace.trace.facts import Backend, Facts, Origin
 from commtrace.trace.model import Input, Trace
-from commtrace.trace.schema import EVENTS, GROUPS
+from commtrace.trace.schema import COUNTERS, EVENTS, GROUPS
 
 NAME = "PyTorch flight recorder"
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
@@ -33,7 +33,15 @@ class _Config(msgspec.Struct):
     ranks: str | list[int] = ""  # "[0, 1]". Gloo leaves it empty.
 
 
+class _Status(msgspec.Struct):
+    """JSON has these as text."""
+
+    last_enqueued_collective: int | str = -1
+    last_completed_collective: int | str = -1
+
+
 class _Dump(msgspec.Struct):
+    pg_status: dict[str, _Status] = {}  # By `pg_id`, which counts the rank's own groups.
     pg_config: dict[str, _Config] = {}
     entries: list[Any] = []  # Absent when empty. Checked one by one, so that a bad one spoils only itself.
 
@@ -74,6 +82,7 @@ def read(source: Source, options: ReadOptions) -> list[Trace]:
         Facts().learn(Origin.MEASURED, backend=next(iter(backends), None)),
         events=events.sort("event", "launch_ns", maintain_order=True).with_columns(rank=rank),
         groups=_groups(by_group, dump),
+        counters=_counters([name for name, _ in by_group], entries, dump).with_columns(rank=rank),
         ranks=pl.DataFrame({"rank": [rank], "recorded": [True]}),
         inputs=[Input(source.name, (NAME,), len(entries), len(dump.entries) - len(entries))],
     )
@@ -116,6 +125,23 @@ def _groups(by_group: dict[tuple[str, str], list[Entry]], dump: _Dump) -> pl.Dat
         size = size if size and size <= MAX_RANKS else None
         rows.append((n, f"{name}:{description}", size, ranks, Origin.MEASURED.value))
     return pl.DataFrame(rows, schema=dict(GROUPS), orient="row")
+
+
+def _counters(names: list[str], entries: list[Entry], dump: _Dump) -> pl.DataFrame:
+    """For a dump of active calls only, which shows nothing else of how far its rank got. Null where that is unknown."""
+    if not dump.pg_status or any(entry.finished for entry in entries):
+        return pl.DataFrame(schema=dict(COUNTERS))
+    shown = {entry.group[0]: str(entry.pg_id) for entry in entries}
+    # Groups that are named by a number were made in its order, as their ids were.
+    is_counted = len(names) == len(dump.pg_status) and all(
+        len(n) < 9 and n.isdecimal() for n in (*names, *dump.pg_status)
+    )
+    by_order = dict(zip(sorted(names, key=int), sorted(dump.pg_status, key=int), strict=True)) if is_counted else {}
+    ids = by_order if shown.items() <= by_order.items() else {"0": "0"} | shown
+    statuses = (dump.pg_status.get(ids.get(name, "")) for name in names)
+    rows = [(n, *(map(str, msgspec.structs.astuple(own)) if own else (None, None))) for n, own in enumerate(statuses)]
+    table = pl.DataFrame(rows, schema={"group": pl.Int32, "enqueued": pl.String, "completed": pl.String}, orient="row")
+    return table.with_columns(pl.col("enqueued", "completed").cast(pl.Int64, strict=False).clip(0))
 
 
 def _members(ranks: str | Sequence[int]) -> list[int] | None:

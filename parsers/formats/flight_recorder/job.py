@@ -21,14 +21,18 @@ def combine(dumps: Sequence[Trace], options: ReadOptions) -> Trace:
     world_size, origin = _world_size(joined, recorded, options)
     groups = _groups(joined, world_size, everyone=len(recorded) == world_size)
     renumbered = joined.select(own="own", joined="group").explode("own")
-    events = trace.events.join(renumbered, left_on="group", right_on="own", maintain_order="left")
-    events = _matched(events.with_columns(group="joined").drop("joined"), groups)
+    events, counters = (
+        table.join(renumbered, left_on="group", right_on="own", maintain_order="left").with_columns(group="joined")
+        for table in (trace.events, trace.counters)
+    )
+    events = _matched(events.drop("joined"), groups)
     ranks = pl.DataFrame({"rank": range(world_size)}).with_columns(recorded=pl.col("rank").is_in(recorded))
     timed = events["duration_ns"].null_count() < events.height or trace.facts.backend == "gloo"
     return trace.replace(
         facts=trace.facts.learn(origin, gpus=world_size),
         events=events,
         groups=groups,
+        counters=counters.drop("joined"),
         ranks=ranks,
         hints=[] if timed else ["Set TORCH_NCCL_ENABLE_TIMING=1 to have the flight recorder time each call."],
     ).warn(*_warnings(events, ranks))

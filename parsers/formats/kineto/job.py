@@ -14,7 +14,7 @@ from commtrace.parsers.formats.kineto.roles import guessed_role, one_of_each_sha
 from commtrace.parsers.ranks.roles import described_role
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
-from commtrace.trace.operations import POINT_TO_POINT, Role
+from commtrace.trace.operations import BOOKKEEPING_BYTES, POINT_TO_POINT, Role
 from commtrace.trace.schema import GROUPS, Kind, Timing
 
 _IS_COMM = pl.col("kind") == Kind.COMM
@@ -110,7 +110,10 @@ def _timed_comm(events: pl.DataFrame, file_of_event: pl.Series) -> pl.DataFrame:
 
 
 def _with_roles(groups: pl.DataFrame, events: pl.DataFrame, world_size: int | None) -> pl.DataFrame:
-    comm = events.select("kind", "group", "op").filter(_IS_COMM)
+    comm = events.select("kind", "group", "op", "size_bytes").filter(_IS_COMM)
+    bulk = comm.filter(pl.col("size_bytes").fill_null(BOOKKEEPING_BYTES + 1) > BOOKKEEPING_BYTES)
+    # Where nothing but sends carry data, a world that has them is one pipeline.
+    only_sends = bulk.height > 0 and bulk["op"].is_in(POINT_TO_POINT).all()
     paired = dict(comm.group_by("group").agg(pl.col("op").is_in(POINT_TO_POINT).all()).iter_rows())
     rows = groups.rows(named=True)
     siblings = one_of_each_shape(row["ranks"] for row in rows if row["ranks"] and paired.get(row["group"]) is False)
@@ -123,6 +126,8 @@ def _with_roles(groups: pl.DataFrame, events: pl.DataFrame, world_size: int | No
             elif row["size"] is not None and row["size"] == world_size:
                 role = Role.WORLD
             description = f"group {name}" if name.isdigit() else name
+        if role is Role.WORLD and only_sends and row["group"] in bulk["group"]:
+            role, row["origin"] = Role.PP, Origin.DERIVED.value
         row["name"] = role.value if role else description
     return pl.DataFrame(rows, schema=GROUPS)
 

@@ -9,6 +9,7 @@ import polars as pl
 from commtrace.parsers.contract import ReadOptions
 from commtrace.parsers.formats.kineto import NAME, cpu, gpu, waits
 from commtrace.parsers.formats.kineto.document import Distributed, Document, Header
+from commtrace.parsers.formats.kineto.gaps import gaps_note
 from commtrace.parsers.formats.kineto.groups import with_groups
 from commtrace.parsers.formats.kineto.notes import Place
 from commtrace.parsers.formats.kineto.records import Records, operators_of, records_of
@@ -18,6 +19,7 @@ from commtrace.parsers.io.sources import Source
 from commtrace.parsers.kernel_names import comm_kernel_test
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Input, Trace
+from commtrace.trace.notes import Note
 from commtrace.trace.operations import Op
 from commtrace.trace.schema import TABLES, Kind, Schema, Timing, conform
 from commtrace.trace.vocabulary import facts_from_log
@@ -58,9 +60,15 @@ def read_ranks(sources: Sequence[Source], options: ReadOptions) -> list[Trace]:
                 Origin.MEASURED, cuda_graphs=file in graphs or None
             ),
             inputs=(Input(document.source.name, (NAME,), document.decoded, document.malformed),),
-        ).warn(*_warnings(document, devices.get(file, _Devices()).used))
+        ).warn(*_warnings(document, devices.get(file, _Devices()).used), *_gaps(records, document, header, file))
         for file, (document, header) in enumerate(zip(documents, headers, strict=True))
     ]
+
+
+def _gaps(records: Records, document: Document, header: Header, file: int) -> list[Note]:
+    """The first rank stands for all."""
+    note = None if header.distributed.rank else gaps_note(records.device.filter(file=file), document)
+    return [note] if note else []
 
 
 def gpu_ranks(records: Records, headers: Sequence[Header]) -> list[Trace]:

@@ -200,6 +200,16 @@ def operators_of(document: Document, file: int) -> pl.DataFrame:
     return table.finish().filter(~pl.col("name").cast(pl.String).str.contains("^(ProfilerStep#|gloo:)"))
 
 
+def host_operations(document: Document, ranges: re.Pattern[str]) -> pl.DataFrame:
+    """Every host operator, and the annotations that `ranges` matches."""
+    table = _Table()
+    for events in document.batches():
+        table.add(
+            [e for e in events if e.cat in _OPERATORS or (e.cat == "user_annotation" and ranges.match(e.name))], 0
+        )
+    return table.finish().filter(~pl.col("name").cast(pl.String).str.starts_with("ProfilerStep#"))
+
+
 def _named(events: list[Event], wanted: Callable[[str], object]) -> list[Event]:
     names = set(filter(wanted, {event.name for event in events}))
     return [event for event in events if event.name in names] if names else []

@@ -6,15 +6,18 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from commtrace.replay.breakdown import Breakdown, as_measured
 from commtrace.replay.builders.contract import Forecast, Setup
 from commtrace.replay.builders.timeline.recording import recording_of
 from commtrace.replay.builders.transfers import RecordedTransfers, Repriced
 from commtrace.replay.compute.constants import Constants
 from commtrace.replay.compute.recorded_kernels import Profile, classes_of, rescaled_s, time_ratios
 from commtrace.replay.engine import run
-from commtrace.replay.workload import Flags, Floats, Indices, Link, Route, Transfers, Workload
+from commtrace.replay.workload import Flags, Floats, Indices, Link, Route, Timeline, Transfers, Workload
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import format_percent
+from commtrace.trace.calls import transfers
+from commtrace.trace.exposure import recorded_exposure
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import Op
 
@@ -28,7 +31,7 @@ class TimelineBuilder:
     name = "events"
 
     def __init__(self, trace: Trace, recorded: Setup, constants: Constants) -> None:
-        self.recorded, self._constants = recorded, constants
+        self.recorded, self._constants, self._trace = recorded, constants, trace
         self.recording = recording = recording_of(trace)
         if recording.events.is_empty():
             raise InputError("the input has no timed events after start-up; record some training steps")
@@ -43,8 +46,8 @@ class TimelineBuilder:
         self._profile = Profile.of(trace)
         self._route_keys, self._route = _route_keys(recording.calls, self._transfers.kind)
         # Ranks begin at different times and the GPU lags the host, so the events span a fraction more than their steps.
-        step_s, counted = recorded.facts.step_s, recorded.facts.steps or recording.events["step"].n_unique()
-        self._steps = recording.span_s / step_s if step_s and recording.span_s else counted
+        step_s, self._counted_steps = recorded.facts.step_s, recorded.facts.steps or recording.events["step"].n_unique()
+        self._steps = recording.span_s / step_s if step_s and recording.span_s else self._counted_steps
         self.unfitted_step_s = run(self.forecast(recorded).workload).step_s
 
     def forecast(self, target: Setup) -> Forecast:
@@ -74,6 +77,21 @@ class TimelineBuilder:
             assumptions=self._assumptions(target, prices),
             warnings=warnings,
         )
+
+    def breakdown_of(self, timeline: Timeline) -> Breakdown:
+        split = as_measured(timeline, self._counted_steps)
+        moved_s = min(max(self._lingering_s, -split.bubble_s), split.unexplained_s)
+        return split._replace(bubble_s=split.bubble_s + moved_s, unexplained_s=split.unexplained_s - moved_s)
+
+    @cached_property
+    def _lingering_s(self) -> float:
+        """Members of a call may leave it at different times. A replay has that as a gap, and a recording as waiting."""
+        events, comm = self.recording.events, recorded_exposure(self._trace, transfers(self._trace).collect()).comm
+        if comm["wait_ns"].count() == 0:
+            return 0.0
+        waits_ns = comm.join(events.select("step").unique(), on="step", nulls_equal=True)["exposed_wait_ns"]
+        replayed = as_measured(run(self.forecast(self.recorded).workload), self._counted_steps)
+        return float(waits_ns.sum()) / 1e9 / events["rank"].n_unique() / self._counted_steps - replayed.bubble_s
 
     def _routes(self, prices: Repriced) -> list[Route]:
         lane = None if self._shares_links else _NO_SHARING

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from commtrace.analysis.run import ON_THE_CLOCK, Run
+from commtrace.trace.model import Trace
 from commtrace.trace.schema import Kind, Timing
 
+ON_THE_CLOCK = pl.col("start_ns").is_not_null() & pl.col("duration_ns").is_not_null() & (pl.col("calls") == 1)
 _START, _END = pl.col("start_ns"), pl.col("start_ns") + pl.col("duration_ns")
 
 
@@ -28,9 +29,10 @@ def _overlap() -> pl.Expr:
     return (1 - exposed_ns / pl.col("own_ns").sum()).clip(0, 1)
 
 
-def recorded_exposure(run: Run) -> Exposure:
-    compute = run.trace.events.lazy().filter(ON_THE_CLOCK, pl.col("kind") == Kind.COMPUTE)
-    comm = run.comm.filter(ON_THE_CLOCK, pl.col("timing") != Timing.ENQUEUE)
+def recorded_exposure(trace: Trace, comm: pl.DataFrame) -> Exposure:
+    """`comm` has the columns of `calls.transfers`."""
+    compute = trace.events.lazy().filter(ON_THE_CLOCK, pl.col("kind") == Kind.COMPUTE)
+    comm = comm.filter(ON_THE_CLOCK, pl.col("timing") != Timing.ENQUEUE)
     return exposure_of(compute.select("rank", "step", "phase", "start_ns", "duration_ns").collect(), comm)
 
 
@@ -60,7 +62,23 @@ def exposure_of(compute: pl.DataFrame, comm: pl.DataFrame) -> Exposure:
         .group_by("row")
         .agg(pl.all().sum().clip(0))
     )
-    return Exposure(compute, comm.join(exposed, on="row", maintain_order="left").drop("row"))
+    return Exposure(compute, _with_pushed_transfers(comm.join(exposed, on="row", maintain_order="left").drop("row")))
+
+
+def _with_pushed_transfers(comm: pl.DataFrame) -> pl.DataFrame:
+    """A wait beside compute pushes transfers out from under it. They count as waiting, since quicker links gain none.
+
+    That is as much as a rank has exposed beyond the least of those that make as many calls, up to its hidden waits.
+    """
+    transfer_ns, wait_ns, moved = pl.col("exposed_transfer_ns"), pl.col("exposed_wait_ns"), pl.col("moved")
+    hidden_ns = (pl.col("duration_ns") - pl.col("transfer_ns").clip(0) - wait_ns).clip(0)
+    ranks = comm.group_by("rank").agg(transfer_ns.sum(), pl.len(), hidden_ns=hidden_ns.sum())
+    share = pl.min_horizontal(transfer_ns - transfer_ns.min().over("len"), "hidden_ns") / transfer_ns
+    return (
+        comm.join(ranks.select("rank", moved=share.fill_nan(0.0)), on="rank", maintain_order="left")
+        .with_columns(transfer_ns * (1 - moved), wait_ns + transfer_ns * moved)
+        .drop("moved")
+    )
 
 
 def _with_own_time(events: pl.DataFrame) -> pl.DataFrame:
