@@ -18,9 +18,9 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Trains a tiny model with real DeepSpeed on two CPU ranks, and checks the parse against the calls that it made.
+# Checks parses against a real DeepSpeed run on CPU ranks, and plans against the frameworks' own argument checks.
 live: .venv/installed .venv-live/installed
-	DEEPSPEED_PYTHON=.venv-live/bin/python $(BIN)/pytest -q tests/live/check_deepspeed.py
+	LIVE_PYTHON=.venv-live/bin/python PYTHONPATH=.venv-live/megatron $(BIN)/pytest -q tests/live/check_*.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -31,4 +31,7 @@ live: .venv/installed .venv-live/installed
 	$(PYTHON) -m venv .venv-live
 	.venv-live/bin/pip install --quiet torch==2.13.0 numpy setuptools wheel
 	.venv-live/bin/pip install --quiet --no-build-isolation deepspeed==0.20.3
+	.venv-live/bin/pip install --quiet triton pyyaml torchtitan==0.2.2
+	.venv-live/bin/pip install --quiet --no-deps --python-version 3.12 --only-binary :all: \
+		--upgrade --target .venv-live/megatron megatron-core==0.21.0
 	touch $@

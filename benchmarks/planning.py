@@ -13,6 +13,7 @@ from pathlib import Path
 import click
 
 from commtrace import api
+from commtrace.planning.prune.rules import SLOWER
 from commtrace.trace.facts import FACT_NAMES
 
 ROOT = Path(__file__).parent.parent
@@ -25,7 +26,7 @@ SAMPLE_LOGS = (
 )
 LAYOUT = ("gpus", "tp", "pp", "vpp", "micro_batch", "recompute")
 CALCULON_PER_CPU_S = "47 to 72"  # Measured on another day; it is not a dependency.
-TARGET_PER_CPU_S, TARGET_REGRET, TARGET_GAP = 500, 0.08, 0.02
+TARGET_PER_CPU_S, TARGET_DEEPSEEK_S, TARGET_REGRET, TARGET_GAP = 2500, 30, 0.08, 0.02
 SEARCH_SHARE, SEEDS = 0.1, 11
 
 
@@ -38,9 +39,14 @@ def speed() -> bool:
     effort = api.plan(trace, steps=10_000).effort
     cpu_s = time.process_time() - started_s
     del os.environ["LOKY_MAX_CPU_COUNT"]
-    print(f"70B plan: {effort.trials:,} of {effort.candidates:,} candidates replayed in {cpu_s:.1f} CPU s")
-    print(f"  {effort.trials / cpu_s:.0f} evaluated per CPU second (Calculon: {CALCULON_PER_CPU_S})")
-    return effort.trials / cpu_s >= TARGET_PER_CPU_S
+    evaluated = effort.trials + effort.pruned[SLOWER]  # Not those that a rule or their memory turns down.
+    print(f"70B plan: of {effort.candidates:,} candidates, {evaluated:,} bounded and {effort.trials:,} replayed")
+    print(f"  {evaluated / cpu_s:,.0f} per CPU second, in {cpu_s:.1f} CPU s (Calculon: {CALCULON_PER_CPU_S})")
+    started_s = time.monotonic()
+    effort = api.plan(space={"model": "deepseek-v3"}, tokens="2T").effort
+    wall_s = time.monotonic() - started_s
+    print(f"DeepSeek-V3 on every GPU type: {effort.trials:,} replays, exact: {effort.exact}, {wall_s:.0f} s")
+    return evaluated / cpu_s >= TARGET_PER_CPU_S and wall_s < TARGET_DEEPSEEK_S
 
 
 def measured_families() -> dict[str, list[dict[str, str]]]:

@@ -132,7 +132,9 @@ def _skipped(read: Pieces, job: Job, trace: Trace) -> Iterator[str]:
 def _unrecognised(source: Source) -> str:
     if why := why_unusable(source):
         return why
-    names = [format.name for format in log_formats()] + [format.name for format in file_formats()]
+    names = [format.name for format in log_formats() if format.name != "crash"] + [
+        format.name for format in file_formats()
+    ]
     return f"{source.name}: nothing recognised; commtrace reads {', '.join(names)}"
 
 

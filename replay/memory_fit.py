@@ -8,7 +8,7 @@ from commtrace.hardware.catalog import Gpu
 from commtrace.trace.facts import Facts
 from commtrace.training.frameworks import framework_of
 from commtrace.training.job import Job
-from commtrace.training.memory import Memory, peak_memory, stage_memories
+from commtrace.training.memory import Memory, mean_state_bytes, peak_memory, stage_memories
 
 # Judgements. The allocator's free blocks are a share of what comes and goes; the CUDA context and NCCL lie outside it.
 _FRAGMENTATION = 0.12
@@ -68,6 +68,10 @@ class MemoryAnchor(NamedTuple):
     def needed_bytes(self, job: Job, memory: Memory) -> float:
         passing_bytes = self.passing * (memory.activation_bytes + memory.buffer_bytes)
         return self.state * memory.state_bytes + passing_bytes * (1 + self.fragmentation) + _outside_bytes(job)
+
+    def least_bytes(self, job: Job) -> float:
+        """Whatever its micro-batch, and however its layers are dealt to the stages."""
+        return min(self.state, self.passing) * mean_state_bytes(job) + _outside_bytes(job)
 
     def fit(self, job: Job, gpu: Gpu | None, stage_gpus: tuple[Gpu, ...] = ()) -> MemoryFit:
         memory = peak_memory(job)

@@ -38,6 +38,7 @@ class Prediction(msgspec.Struct, frozen=True, kw_only=True):
     tokens_per_s: float | None
     mfu: float | None
     measured_mfu: float | None
+    flops_per_s_per_gpu: float | None  # The model's own, without recomputation.
     usd_per_gpu_hour: float | None
     usd_per_step: float | None
     usd_per_billion_tokens: float | None

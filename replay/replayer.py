@@ -14,6 +14,7 @@ from commtrace.replay import engine
 from commtrace.replay.breakdown import Breakdown, breakdown_of
 from commtrace.replay.builders.contract import Builder, Forecast, Setup, missing_facts_error
 from commtrace.replay.builders.events import events_builder, what_ifs_from_events
+from commtrace.replay.builders.program.bound import LayerTimes
 from commtrace.replay.builders.program.builder import ProgramBuilder
 from commtrace.replay.builders.program.stand_ins import facts_needed
 from commtrace.replay.builders.timeline.builder import TimelineBuilder
@@ -93,7 +94,7 @@ class Replayer:
         return events_builder(self.trace, self.recorded, self._constants)
 
     @cached_property
-    def _from_facts(self) -> Builder:
+    def _from_facts(self) -> ProgramBuilder:
         return ProgramBuilder(self.recorded, self.catalog, self._constants, self._stalled_s)
 
     @cached_property
@@ -143,7 +144,7 @@ class Replayer:
         builder = self._builder([*changed, "pp"] if stage_gpus else changed, facts)
         if builder.recorded.facts is not self.recorded.facts:
             facts = target_facts(builder.recorded.facts, what_if, self.catalog)
-        setup = Setup.of(facts, self.catalog, self._cluster.calibration_for(facts, self.catalog))
+        setup = self._setup_of(facts)
         if stage_gpus:
             setup = dataclasses.replace(setup, stage_gpus=tuple(map(self.catalog.gpu, stage_gpus)))
         forecast = builder.forecast(setup)
@@ -151,6 +152,14 @@ class Replayer:
             kept = frozenset((name, value) for name, value in what_if.known().items() if name in self.event_what_ifs)
             forecast = self._carried_over(forecast, setup, kept)
         return Replay(setup, changed, builder, forecast, run(forecast.workload))
+
+    def layer_times(self, what_if: Facts) -> LayerTimes:
+        """For a bound on the step of a run that is replayed from its facts."""
+        facts = target_facts(self._from_facts.recorded.facts, self._with_cluster(what_if), self.catalog)
+        return self._from_facts.layer_times(self._setup_of(facts))
+
+    def _setup_of(self, facts: Facts) -> Setup:
+        return Setup.of(facts, self.catalog, self._cluster.calibration_for(facts, self.catalog))
 
     def _carried_over(self, forecast: Forecast, target: Setup, kept: frozenset[tuple[str, object]]) -> Forecast:
         """The events answer the `kept` part of a what-if, and two replays of the facts what the rest changes.
@@ -176,7 +185,7 @@ class Replayer:
                     builder.recorded.facts, facts
                 ):
                     return None
-                setup = Setup.of(facts, self.catalog, self._cluster.calibration_for(facts, self.catalog))
+                setup = self._setup_of(facts)
                 steps_s.append(engine.run(builder.forecast(setup).workload).step_s)
             return steps_s[0] / steps_s[1]
         return None
@@ -267,6 +276,7 @@ class Replayer:
             tokens_per_step=tokens,
             tokens_per_s=tokens / step_s if runs and tokens and step_s else None,
             mfu=_mfu(replay, step_s) if runs else None,
+            flops_per_s_per_gpu=_flops_per_s_per_gpu(replay, step_s) if runs else None,
             measured_mfu=_mfu(baseline, recorded.step_s),
             usd_per_gpu_hour=price,
             usd_per_step=usd,
@@ -278,8 +288,13 @@ class Replayer:
         )
 
 
+def _flops_per_s_per_gpu(replay: Replay, step_s: float | None) -> float | None:
+    gpus, flops = replay.setup.facts.gpus, replay.forecast.flops_per_step
+    return flops / step_s / gpus if flops and gpus and step_s else None
+
+
 def _mfu(replay: Replay, step_s: float | None) -> float | None:
-    facts, gpu, flops = replay.setup.facts, replay.setup.cluster.gpu, replay.forecast.flops_per_step
-    if replay.setup.stage_gpus or not (flops and gpu and facts.gpus and step_s):
+    gpu, rate = replay.setup.cluster.gpu, _flops_per_s_per_gpu(replay, step_s)
+    if replay.setup.stage_gpus or not (rate and gpu):
         return None
-    return flops / step_s / facts.gpus / peak_flops_per_s(gpu, facts.precision or "bf16")
+    return rate / peak_flops_per_s(gpu, replay.setup.facts.precision or "bf16")

@@ -59,8 +59,9 @@ def test_a_plan_file_of_version_1(cli):
 
 def test_a_plan_history_of_version_1_resumes_and_is_timed_again(write):
     stored = (STORED / "plan_history_v1.csv").read_text()
-    answer = api.plan(RUN, file=STORED / "plan_v1.toml", history=write(stored, "history.csv"))
-    assert answer.effort.resumed == len(stored.splitlines()) - 2
+    answer = api.plan(RUN, file=STORED / "plan_v1.toml", history=(path := write(stored, "history.csv")))
+    assert answer.effort.resumed > 50  # Those of them that a bound does not rule out.
+    assert len(path.read_text().splitlines()) >= len(stored.splitlines())
     assert answer.best == api.plan(RUN, file=STORED / "plan_v1.toml").best
     assert any("begun by another release" in warning for warning in answer.warnings)
 

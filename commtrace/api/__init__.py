@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from commtrace.api._report import report
     from commtrace.api._search_bench import search_bench
     from commtrace.api._search_landscape import search_landscape
+    from commtrace.api._tune import tune
 
 __all__ = [
     "CommtraceError",
@@ -42,6 +43,7 @@ __all__ = [
     "report",
     "search_bench",
     "search_landscape",
+    "tune",
 ]
 
 if not TYPE_CHECKING:

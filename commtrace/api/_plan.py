@@ -1,8 +1,11 @@
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from commtrace.api._hardware import CatalogSource, Prices, hardware
-from commtrace.api._load import Assume, Inputs, Patterns, load
+from commtrace.api._job import load_job
+from commtrace.api._load import Assume, Inputs, Patterns
 from commtrace.api._sharing import Sharing
 from commtrace.hardware.cluster_file import ClusterFile, read_cluster_file
 from commtrace.planning.evaluate.runner import Subject
@@ -16,7 +19,7 @@ from commtrace.search.cache import SAVED_SPACE
 
 
 def plan(
-    inputs: Inputs,
+    inputs: Inputs = (),
     *,
     file: str | Path | None = None,
     history: str | Path | None = None,
@@ -36,13 +39,15 @@ def plan(
 
     `options` are the keys of a plan file, and go over those of `file`, as in
     `plan(log, tokens="300B", deadline="14d", space={"gpu": ["a100", "h100"], "gpus": "64..512"})`.
+    Without `inputs`, `space={"model": NAME}` will do.
     `history` is a CSV of trials to write and resume from. `save_space` is a file for `search_bench`.
     `output` is an HTML file in which to draw the answer.
     Raises InputError, naming the nearest miss, if no plan is feasible.
     """
     known = hardware(catalog, prices=prices)
     question = question_of(options, parse_path(file) if file else None, known)
-    trace = load(inputs, assume=assume, run=run, comm_kernels=comm_kernels, catalog=known, dask=dask)
+    trace, rest = load_job(inputs, question.space, assume, run=run, comm_kernels=comm_kernels, catalog=known, dask=dask)
+    question = msgspec.structs.replace(question, space=rest)
     sharing = Sharing(anonymize, [trace], [cluster, catalog, file, question.shortlist, history])
     page = sharing.output(output) if output else None
     space = sharing.output(save_space, SAVED_SPACE) if save_space else None

@@ -108,6 +108,11 @@ def trace_options(command: Command) -> Command:
     return decorated(command, [inputs, reading_options])
 
 
+def job_options(command: Command) -> Command:
+    """As `trace_options`, for a command that a model's name will do for."""
+    return decorated(command, [click.argument("inputs", metavar="[INPUT...]", nargs=-1, type=PATH), reading_options])
+
+
 def output_options(help: str, metavar: str, required: bool = False) -> Callable[[Command], Command]:
     """Passes `output` and `anonymize`."""
     options = [

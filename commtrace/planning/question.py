@@ -52,7 +52,10 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     pricing: Pricing = "on-demand"
     # Assumed. Clouds publish eviction rates only as broad bands that change by region and hour.
     eviction_interval: float = 7 * 86400.0  # Mean seconds for which one spot node lasts.
-    checkpoint_interval: float = 1800.0
+    # For 8 GPUs. Llama 3 had 3.8 failures in 1,000 days of such a node (arXiv 2407.21783).
+    failure_interval: float = 250 * 86400.0
+    checkpoint_time: float = 30.0  # Assumed: for how long a checkpoint stops the job.
+    checkpoint_interval: float | None = None  # The best, unless it is given.
     restart: float | None = None
     # Assumed: of the way from idle to full power, what a GPU draws while it only communicates.
     comm_power: float = 0.3
@@ -66,7 +69,16 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 _READERS: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(("steps", "tokens", "trials"), parse_count),
     **dict.fromkeys(
-        ("deadline", "eviction_interval", "checkpoint_interval", "restart", "time_limit"), parse_duration_s
+        (
+            "deadline",
+            "failure_interval",
+            "checkpoint_time",
+            "eviction_interval",
+            "checkpoint_interval",
+            "restart",
+            "time_limit",
+        ),
+        parse_duration_s,
     ),
     **dict.fromkeys(("headroom", "comm_power"), parse_fraction),
     "budget": parse_usd,

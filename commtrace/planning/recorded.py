@@ -8,12 +8,20 @@ from commtrace.hardware.catalog import Catalog, Gpu
 from commtrace.planning.space.candidate import LAYOUT, SCHEDULER, SPLITS, Candidate, dp_of, fleet_of
 from commtrace.replay import schedulers
 from commtrace.replay.builders.contract import missing_facts_error
+from commtrace.replay.what_if import target_facts
 from commtrace.trace.facts import HARDWARE_FACTS, Facts, Origin
+from commtrace.trace.vocabulary import terms
 from commtrace.training.build import job_of, missing_for_job
 from commtrace.training.defaults import shape_known, with_defaults
+from commtrace.training.frameworks import Framework
 from commtrace.training.job import Job
+from commtrace.training.launch import Launch, launch_of, launcher_of, settings_of
 
 _UNSAID = {**dict.fromkeys(SPLITS, 1), SCHEDULER: schedulers.DEFAULT}
+
+
+def unsaid(name: str) -> Any:
+    return terms()[name].unsaid if name in terms() else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +29,7 @@ class Recorded:
     facts: Facts
     catalog: Catalog
     on_offer: Facts = dataclasses.field(default_factory=Facts)  # The hardware of a cluster file.
+    is_real: bool = True  # Or it only stands in for a job that has not been run, and is no baseline.
 
     def __post_init__(self) -> None:
         if lacking := self.facts.lacks("gpu", "gpus"):
@@ -38,7 +47,19 @@ class Recorded:
     @cached_property
     def values(self) -> dict[str, Any]:
         """The facts, with the defaults that a replay would use."""
-        return _UNSAID | (with_defaults(self.facts) if self.job else self.facts).known()
+        facts = self.facts.forget("dp", *["etp"] * (self.facts.etp == (self.facts.tp or 1)))  # Both follow the rest.
+        return _UNSAID | (with_defaults(facts) if self.job else facts).known()
+
+    @cached_property
+    def framework(self) -> Framework:
+        """Whose limits hold. A run that names none may be split as Megatron splits it."""
+        return launcher_of(self.facts.learn(Origin.ASSUMED, pp=2))
+
+    def launch(self, settings: Candidate) -> Launch:
+        facts = target_facts(self.facts, self.what_if({n: v for n, v in settings.items() if n != "dp"}), self.catalog)
+        generation = self.catalog.gpu(facts.gpu or self.gpu.name).generation
+        launcher, before = launcher_of(facts), settings_of(self.facts) if self.is_real else None
+        return launch_of(launcher, settings_of(facts, generation=generation), before if self.facts.framework else None)
 
     @cached_property
     def layout(self) -> dict[str, Any]:
@@ -68,7 +89,7 @@ class Recorded:
         return values | {"dp": dp_of(values)}
 
     def changes(self, candidate: Candidate) -> dict[str, Any]:
-        return {name: value for name, value in candidate.items() if value != self.values.get(name)}
+        return {name: value for name, value in candidate.items() if value != self.values.get(name, unsaid(name))}
 
     def what_if(self, candidate: Candidate, **more: Any) -> Facts:
         """Only what differs is asked, since a default that is spelled out would count as a change.

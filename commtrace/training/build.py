@@ -58,7 +58,7 @@ def job_of(facts: Facts) -> Job:
             quantizing_gpus=(facts.gpus_per_node or USUAL_NODE_GPUS) if _quantises_gradients(facts) else None,
         ),
         "kernels": kernels,
-        "chunk_layers": _chunk_layers(
+        "chunk_layers": deal_layers(
             facts.chunk_layers,
             known["layers"],
             pipeline.chunks,
@@ -160,7 +160,9 @@ def _head_layers(facts: Facts) -> float:
 
 
 @lru_cache(maxsize=1024)
-def _chunk_layers(stated: str | None, layers: int, chunks: int, mtp_layers: int, head_layers: float) -> tuple[int, ...]:
+def deal_layers(
+    stated: str | None, layers: int, chunks: int, mtp_layers: int, head_layers: float = 0
+) -> tuple[int, ...]:
     """Unless stated, as evenly as possible. The chunks with the loss and the embedding get fewer first."""
     if stated:
         counts = tuple(map(int, stated.split("+")))

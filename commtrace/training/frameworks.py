@@ -12,6 +12,7 @@ from commtrace.training.tables import DATA, table_of
 KernelGrade = Literal["unfused", "portable", "tuned"]
 AttentionKernel = Literal["cudnn", "flash2", "triton"]
 PLAIN = "plain"
+_MERGED = ("rules", "defaults", "zero3_defaults")
 
 
 class Rules(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, cache_hash=True):
@@ -49,7 +50,16 @@ class Framework(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     rules: Rules
     defaults: dict[str, Any]
     zero3_defaults: dict[str, Any]
-    settings: dict[str, str]
+    recomputes: frozenset[Literal["modules", "layers"]]
+    tuned: tuple[str, ...]
+    varies: dict[str, list[Any]]
+    arguments: dict[str, str]
+    environment: dict[str, str]
+    config: dict[str, str]
+    stale: dict[str, str]
+    limits: dict[str, str]
+    implied: dict[str, str]
+    remedies: dict[str, str]
 
 
 def _entries(name: str) -> dict[str, Any]:
@@ -57,7 +67,7 @@ def _entries(name: str) -> dict[str, Any]:
     if name == PLAIN:
         return own
     base = _entries(own.pop("like", PLAIN))
-    return base | {key: base[key] | value if isinstance(value, dict) else value for key, value in own.items()}
+    return base | {key: base[key] | value if key in _MERGED else value for key, value in own.items()}
 
 
 @cache

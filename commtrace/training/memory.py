@@ -8,8 +8,10 @@ import numpy as np
 from commtrace.training.job import Job
 from commtrace.training.program import Layout, placed_units, usage_of
 from commtrace.training.schedules import Pass, Pipeline
+from commtrace.training.sharding import Sharding
 from commtrace.training.slots import slots_of
 from commtrace.training.state import State, state_of
+from commtrace.training.units import Treatment
 
 # Of cuBLAS and attention.
 _WORKSPACE_BYTES = 2**26
@@ -45,10 +47,23 @@ def peak_memory(job: Job) -> Memory:
 
 
 def stage_memories(job: Job) -> list[Memory]:
-    layout = Layout.of(job)
-    stages = placed_units(layout).stages
-    peaks, states = _activation_peaks(layout, job.pipeline), {units: state_of(job.sharding, units) for units in stages}
-    return [_peak(job, stage, states[units], peaks[stage]) for stage, units in enumerate(stages)]
+    peaks = _activation_peaks(Layout.of(job), job.pipeline)
+    return [_peak(job, stage, state, peaks[stage]) for stage, state in enumerate(_states(job))]
+
+
+def mean_state_bytes(job: Job) -> float:
+    return sum(state.weights + state.gradients + state.optimizer for state in _states(job)) / job.mesh.pp
+
+
+def _states(job: Job) -> list[State]:
+    """What is recomputed changes none of it, so a search that tries more and more asks only once."""
+    plain = Layout.of(job)._replace(treatment=Treatment(job.lora_rank), recomputed_layers=0, offloaded_layers=0)
+    return _states_of(plain, job.sharding)
+
+
+@lru_cache(maxsize=2**14)
+def _states_of(layout: Layout, sharding: Sharding) -> list[State]:
+    return [state_of(sharding, units) for units in placed_units(layout).stages]
 
 
 def _peak(job: Job, stage: int, state: State, activation_bytes: float) -> Memory:
@@ -62,7 +77,7 @@ def _peak(job: Job, stage: int, state: State, activation_bytes: float) -> Memory
     return begins if begins.total_bytes > ends.total_bytes else ends
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2**14)
 def _activation_peaks(layout: Layout, pipeline: Pipeline) -> list[float]:
     """Every stage ends with nothing held, so one sum runs through them all."""
     slots = slots_of(pipeline)

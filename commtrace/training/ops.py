@@ -84,10 +84,10 @@ class Kernel(NamedTuple):
     launches: float = 1.0
 
     def times(self, factor: float) -> "Kernel":
-        return self._replace(launches=self.launches * factor)
+        return Kernel(*self[:-1], self.launches * factor)
 
     def plus(self, launches: float) -> "Kernel":
-        return self._replace(launches=self.launches + launches)
+        return Kernel(*self[:-1], self.launches + launches)
 
 
 class FanOut(NamedTuple):
@@ -122,10 +122,10 @@ class Collective(NamedTuple):
     calls: float = 1.0
 
     def times(self, factor: float) -> "Collective":
-        return self._replace(calls=self.calls * factor)
+        return Collective(*self[:-1], self.calls * factor)
 
     def plus(self, calls: float) -> "Collective":
-        return self._replace(calls=self.calls + calls)
+        return Collective(*self[:-1], self.calls + calls)
 
 
 Operation = Kernel | Collective

@@ -12,11 +12,11 @@ from commtrace.training.blocks.parts import calls, matmul
 from commtrace.training.job import Job
 from commtrace.training.mesh import Split
 from commtrace.training.model import Model
-from commtrace.training.ops import Collective, Kernel, Kind, Recipe
+from commtrace.training.ops import Collective, Kernel, Kind, Layer, Recipe
 from commtrace.training.precision import precisions
 from commtrace.training.schedules import Place
 from commtrace.training.sharding import Sharding, Traffic, handled_bytes, optimizer_params, traffic_of
-from commtrace.training.units import Treatment, Unit, Units, Usage, Work, Works, borrowing, unit_of
+from commtrace.training.units import Position, Treatment, Unit, Units, Usage, Work, Works, borrowing, unit_of
 
 # An optimizer reads and writes the fp32 weights and its moments, and reads the gradient twice, once for its norm.
 # Unless the weights are cast for each gather, it casts them, and clears the gradient.
@@ -82,56 +82,81 @@ class Placed(NamedTuple):
     stages: tuple[Units, ...]
 
 
-@lru_cache(maxsize=2048)
+class _Piece(NamedTuple):
+    """A chunk before its layers are made into units."""
+
+    is_first: bool
+    is_last: bool
+    # Its layers, counted by (the first equal layer, is recomputed, is offloaded).
+    runs: tuple[tuple[tuple[int, bool, bool], int], ...]
+
+
+class _Dealt(NamedTuple):
+    kinds: list[tuple[_Piece, ...]]  # Of stages.
+    kind_of_stage: list[int]
+    turn_of_place: list[tuple[int, int]]  # Its stage's kind, and which of that stage's chunks it is.
+
+
+@lru_cache(maxsize=2**14)
 def placed_units(layout: Layout) -> Placed:
+    dealt = _deal(layout.model, layout.places, layout.chunk_layers, layout.recomputed_layers, layout.offloaded_layers)
+    chunks, stages = zip(*(_stage_units(layout, pieces) for pieces in dealt.kinds), strict=True)
+    return Placed(
+        tuple([chunks[kind][turn] for kind, turn in dealt.turn_of_place]),
+        tuple([stages[kind] for kind in dealt.kind_of_stage]),
+    )
+
+
+@lru_cache(maxsize=2048)
+def _deal(model: Model, places: tuple[Place, ...], chunk_layers: tuple[int, ...], *treated_layers: int) -> _Dealt:
     """A stage's recomputed and offloaded layers are dealt to its chunks in turn, and are each chunk's first."""
-    chunks: list[Units] = []
-    stages: dict[int, Counter[Unit]] = {
-        place.stage: Counter() for place in sorted(layout.places, key=lambda p: p.stage)
-    }
-    names: dict[int, frozenset[str]] = dict.fromkeys(stages, frozenset())
-    vpp, seen = len(layout.places) // len(stages), Counter[int]()
-    for chunk, stage in layout.places:
+    stages: list[list[_Piece]] = [[] for _ in {place.stage for place in places}]
+    vpp, turns = len(places) // len(stages), []
+    for chunk, stage in places:
+        turns.append(turn := len(stages[stage]))
         recomputed, offloaded = (
-            total if total >= len(layout.model.layers) else math.ceil((total - seen[stage]) / vpp)
-            for total in (layout.recomputed_layers, layout.offloaded_layers)
+            total if total >= len(model.layers) else math.ceil((total - turn) / vpp) for total in treated_layers
         )
-        seen[stage] += 1
+        layers = model.layers[sum(chunk_layers[:chunk]) :][: chunk_layers[chunk]]
+        runs = Counter((model.layers.index(layer), n < recomputed, n < offloaded) for n, layer in enumerate(layers))
+        stages[stage].append(_Piece(chunk == 0, chunk == len(chunk_layers) - 1, tuple(runs.items())))
+    kinds = list(dict.fromkeys(map(tuple, stages)))
+    of_stage = [kinds.index(tuple(pieces)) for pieces in stages]
+    return _Dealt(kinds, of_stage, [(of_stage[place.stage], turn) for place, turn in zip(places, turns, strict=True)])
+
+
+def _stage_units(layout: Layout, pieces: tuple[_Piece, ...]) -> tuple[list[Units], Units]:
+    """Of each of its chunks, and of them all. A weight that two of its units share is held once."""
+    made = {piece: list(_chunk_units(layout, piece)) for piece in set(pieces)}
+    chunks, total, names = [], dict[Unit, int](), frozenset[str]()
+    for piece in pieces:
         units = []
-        for unit, count in _chunk_units(layout, chunk, recomputed, offloaded):
+        for unit, count in made[piece]:
             if unit.position != "layer":
-                held = unit.names & names[stage]
-                names[stage] |= unit.names
+                held = unit.names & names
+                names |= unit.names
                 unit = borrowing(unit, held) if held else unit
             units.append((unit, count))
-            stages[stage][unit] += count
+            total[unit] = total.get(unit, 0) + count
         chunks.append(tuple(units))
-    return Placed(tuple(chunks), tuple(tuple(units.items()) for units in stages.values()))
+    return chunks, tuple(total.items())
 
 
-def _chunk_units(layout: Layout, chunk: int, recomputed: int, offloaded: int) -> Iterator[tuple[Unit, int]]:
+def _input_bytes(model: Model, recipe: Recipe, split: Split) -> float:
+    return recipe.activation_bytes(split, model.hidden) / split.sequence
+
+
+def _chunk_units(layout: Layout, piece: _Piece) -> Iterator[tuple[Unit, int]]:
     model, recipe, split, plain = layout.model, layout.recipe, layout.split, Treatment(layout.treatment.lora_rank)
-    input_bytes = recipe.activation_bytes(split, model.hidden) / split.sequence
-    if chunk == 0:
+    input_bytes = _input_bytes(model, recipe, split)
+    if piece.is_first:
         yield unit_of(model.embedding, "embedding", recipe, split, plain), 1
-    for (kind, is_recomputed, is_offloaded), count in _runs(model, layout.chunk_layers, chunk, recomputed, offloaded):
+    for (kind, is_recomputed, is_offloaded), count in piece.runs:
         treatment = Treatment(*layout.treatment[:2], input_bytes if is_recomputed else None, is_offloaded)
         yield unit_of(model.layers[kind], "layer", recipe, split, treatment), count
-    if chunk == len(layout.chunk_layers) - 1:
+    if piece.is_last:
         yield unit_of(model.head, "head", recipe, split, plain), 1
         yield from ((unit_of(layer, "head", recipe, split, layout.treatment), 1) for layer in model.mtp)
-
-
-@lru_cache(maxsize=8192)
-def _runs(
-    model: Model, chunk_layers: tuple[int, ...], chunk: int, recomputed: int, offloaded: int
-) -> list[tuple[tuple[int, bool, bool], int]]:
-    """A chunk's layers by their kind, which is the first equal layer, and by their treatment."""
-    first = sum(chunk_layers[:chunk])
-    layers = model.layers[first : first + chunk_layers[chunk]]
-    return list(
-        Counter((model.layers.index(layer), n < recomputed, n < offloaded) for n, layer in enumerate(layers)).items()
-    )
 
 
 @lru_cache(maxsize=4096)
@@ -166,6 +191,13 @@ def program_of(job: Job) -> StepProgram:
     return StepProgram(
         job, tuple(map(chunks.__getitem__, kinds)), tuple(map(stages.__getitem__, stage_kinds)), send_bytes
     )
+
+
+def chunk_of(layer: Layer, position: Position, job: Job, is_recomputed: bool = False) -> Chunk:
+    """One layer alone."""
+    input_bytes = _input_bytes(job.model, job.recipe, job.split) if is_recomputed else None
+    unit = unit_of(layer, position, job.recipe, job.split, Treatment(job.lora_rank, (), input_bytes))
+    return _chunk(((unit, 1),), False, False, (), job.sharding)
 
 
 @lru_cache(maxsize=4096)

@@ -1,20 +1,18 @@
 """What `--assume` takes: KEY=VALUE, or a file that describes the run as it was recorded."""
 
+import json
 import os.path
-import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-from commtrace.parsers.assume.configs import facts_in_config
+from commtrace.parsers.assume.configs import facts_in_config, is_deepspeed_config, json_in
 from commtrace.parsers.formats.description import described_facts
 from commtrace.runtime.errors import UsageError
 from commtrace.runtime.files import MAX_TYPED_BYTES, read_text
 from commtrace.runtime.values import parse_path
 from commtrace.trace.facts import Facts
 from commtrace.trace.vocabulary import facts_from
-
-# JSON, or JSON after a comment or inside a chat's fence.
-_JSON = re.compile(r"(?:\s*(?:#|//|```)[^\n]*\n)*\s*(?=\{)")
 
 
 def assumed_facts(items: Iterable[str | Path]) -> Facts:
@@ -42,7 +40,10 @@ def _one(item: str | Path) -> Facts:
     if path.is_file() and path.stat().st_size > MAX_TYPED_BYTES:
         raise UsageError(f"--assume {path}: too large for a run description or config; give a log as an input")
     text = read_text(path)
-    if lead := _JSON.match(text):
-        # The lines are kept, so that an error gives the right one.
-        return facts_in_config("\n" * lead[0].count("\n") + text[lead.end() :].rstrip().removesuffix("```"), str(path))
-    return described_facts(text, str(path))
+    return facts_in_config(config, str(path)) if (config := json_in(text)) else described_facts(text, str(path))
+
+
+def deepspeed_config_in(items: Iterable[str | Path]) -> dict[str, Any] | None:
+    """The last one, among items that `assumed_facts` has accepted."""
+    documents = (json.loads(json_in(read_text(path)) or "{}") for path in map(file_of, items) if path)
+    return next((each for each in reversed([*documents]) if is_deepspeed_config(each)), None)

@@ -2,6 +2,7 @@
 
 import re
 
+from commtrace.parsers.assume.configs import facts_in_config, json_in
 from commtrace.parsers.combine.merge import concatenate
 from commtrace.parsers.contract import FileFormat, ReadOptions
 from commtrace.parsers.io.sources import HEAD_BYTES, Source
@@ -16,6 +17,7 @@ FORMAT_VERSION = 1
 
 # gpus = 64
 _ASSIGNMENT = re.compile(r"\s*\"?([\w-]+)\"?\s*=")
+_MODEL_KEY = re.compile(r'"(?:model_type|num_hidden_layers)"\s*:')
 
 
 def described_facts(text: str, name: str) -> Facts:
@@ -32,13 +34,16 @@ def _detect(source: Source) -> bool:
     # A shell script or a list of settings that merely lies in a folder can read alike.
     if len(source.head) >= HEAD_BYTES or not (source.named or source.path.suffix.lower() == ".toml"):
         return False
+    if config := json_in(decode_text(source.head)):  # A Hugging Face config.json describes a model.
+        return source.named and _MODEL_KEY.search(config) is not None
     lines = [line for line in map(str.strip, decode_text(source.head).splitlines()) if line and line[0] != "#"]
     keys = [match[1].lower().replace("-", "_") for line in lines if (match := _ASSIGNMENT.match(line))]
     return 2 * sum(key in (*FACT_NAMES, "version") for key in keys) >= len(lines) > 0
 
 
 def _read(source: Source, options: ReadOptions) -> list[Trace]:
-    facts = described_facts(decode_text(source.head), source.name)
+    text = decode_text(source.head)
+    facts = facts_in_config(config, source.name) if (config := json_in(text)) else described_facts(text, source.name)
     return [Trace.of(facts, inputs=[Input(source.name, (FORMAT.name,))])]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from commtrace.hardware.catalog import Gpu
 from commtrace.replay.compute.constants import Constants
@@ -17,15 +17,22 @@ _ATTENTION = (Kind.ATTENTION, Kind.ATTENTION_BACKWARD)
 _TRITON_SHARE = 0.7
 
 
+if TYPE_CHECKING:
+    from commtrace.replay.workload import Floats
+
+Time = TypeVar("Time", float, "Floats")
+
+
 def slowest_of(gpus: int, meets_every_layer: bool, constants: Constants) -> float:
     """A synchronous job's pace: the largest of n normal draws is about sqrt(2 ln n) deviations above their mean."""
     jitter = constants.sharded_jitter if meets_every_layer else constants.jitter
     return 1 + jitter * math.sqrt(2 * math.log(gpus))
 
 
-def beside_host_s(gpu_s: float, host_s: float) -> float:
+def beside_host_s(gpu_s: Time, host_s: Time) -> Time:
     """The host runs ahead during long kernels and falls behind during short ones, so near a tie both count."""
-    return float((gpu_s**3 + host_s**3) ** (1 / 3))
+    both_s: Time = (gpu_s**3 + host_s**3) ** (1 / 3)
+    return both_s
 
 
 def peak_flops_per_s(gpu: Gpu, precision: str) -> float:
@@ -45,6 +52,7 @@ def attention_flops_per_s(gpu: Gpu, dtype: str, kernels: Kernels, constants: Con
     return share * rates.attention_flops_per_s * matmul[gpu.best_of(precisions()[dtype].units)] / matmul["bf16"]
 
 
+@lru_cache(maxsize=2**16)
 def kernel_s(kernel: Kernel, gpu: Gpu, kernels: Kernels, constants: Constants) -> float:
     """Of one launch, without the launch itself."""
     rates, shapes, units = rates_of(gpu, constants), constants.shapes, gpu.best_of(precisions()[kernel.dtype].units)

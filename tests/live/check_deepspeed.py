@@ -1,6 +1,6 @@
 """`make live`: what commtrace reads from a real DeepSpeed run, against the calls that the run really made.
 
-DEEPSPEED_PYTHON names a Python that has torch and deepspeed. This file is not named test_*, so `make test` leaves it.
+LIVE_PYTHON names a Python that has torch and deepspeed. This file is not named test_*, so `make test` leaves it.
 """
 
 import json
@@ -28,7 +28,7 @@ JOBS = {
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("live")
-    python = os.environ.get("DEEPSPEED_PYTHON", sys.executable)
+    python = os.environ.get("LIVE_PYTHON", sys.executable)
     jobs = [f"{name}={json.dumps(job)}" for name, job in JOBS.items()]
     subprocess.run([python, Path(__file__).with_name("train.py"), folder, *jobs], check=True)
     return folder

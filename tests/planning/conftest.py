@@ -34,10 +34,12 @@ def run(write):
 
 @pytest.fixture
 def plan(run):
-    """Plans 1,000 steps. Dimensions that `space` leaves out stay as recorded."""
+    """Plans 1,000 steps on GPUs that never fail. Dimensions that `space` leaves out stay as recorded."""
 
     def plan(space=(), facts=(), **options):
         work = {} if "tokens" in options else {"steps": 1000}
-        return api.plan(run(**dict(facts)), space=AS_RECORDED | dict(space), **work | options)
+        return api.plan(
+            run(**dict(facts)), space=AS_RECORDED | dict(space), **{"failure_interval": 9e17} | work | options
+        )
 
     return plan

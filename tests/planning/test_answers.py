@@ -79,7 +79,7 @@ def test_a_shortlist_runs_every_row_that_can_run(run, write):
 
 def test_a_cluster_file_is_the_hardware_on_offer_and_not_the_baseline(run, write):
     cluster = write('gpu = "a100"\nnode_gbps = 50', "cluster.toml")
-    space = {"gpus": 16, "tp": 2, "pp": 2, "micro_batch": 1}
+    space = {"gpus": 16, "tp": 2, "pp": 2, "vpp": 1, "micro_batch": 1}
     answer = api.plan(run(node_gbps=1600), cluster=cluster, space=space)
     assert answer.baseline.step_s == approx(2.6)
     assert answer.node_gbps == 50 < answer.enough_node_gbps
@@ -95,6 +95,7 @@ def test_the_winner_comes_with_its_megatron_arguments(plan):
         "--global-batch-size 64",
         "--num-layers-per-virtual-pipeline-stage 4",
         "--use-distributed-optimizer",
+        "--sequence-parallel",
         "--recompute-granularity full",
         "--recompute-method block",
         "--recompute-num-layers 2",
@@ -110,7 +111,13 @@ def test_a_deepspeed_run_keeps_its_model_whole_and_is_planned_with_the_logger_of
         "train_batch_size": 64,
         "train_micro_batch_size_per_gpu": 2,
         "gradient_accumulation_steps": 2,
-        "zero_optimization": {"stage": 3},
+        "zero_optimization": {
+            "stage": 3,
+            "overlap_comm": True,
+            "reduce_bucket_size": 500_000_000,
+            "stage3_prefetch_bucket_size": 50_000_000,
+            "stage3_param_persistence_threshold": 100_000,
+        },
     }
     assert any("remove the comms_logger section" in line for line in answer.assumptions)
 

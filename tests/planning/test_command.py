@@ -9,7 +9,7 @@ def test_the_answer_comes_first_and_fits_the_terminal(cli, run):
     lines = cli.text("plan", run(), *NARROW, "--steps", "1k", "--deadline", "30min").splitlines()
     assert lines[0].startswith("Cheapest for 1,000 steps within 30 min: ")
     assert max(map(len, lines)) <= 100
-    assert {"Alternatives", "Megatron arguments", "What the plans assume"} <= set(lines)
+    assert {"Alternatives", "To launch it, with Megatron", "What the plans assume"} <= set(lines)
     assert not any(line.startswith("Allocation") for line in lines)
 
 
@@ -27,12 +27,12 @@ def test_each_plan_is_listed_once_and_all_adds_the_rest(cli, run):
 
 def test_the_time_is_accounted_for(cli, run):
     text = cli.text("plan", run(startup_s=600), "--mode", "scale", "--gpus", 16, "--steps", 1000)
-    assert "53.3 min" in text and "1,000 steps, 10 min for start-up)\n" in text
+    assert "53.4 min" in text and "1,000 steps, 10 min for start-up)\n" in text
 
 
 @pytest.mark.parametrize(
     "flags",
-    ["--restart 5min", "--uneven-batches", "--mix stages", "--seed 1", "--prune-slower --optimiser ils"],
+    ["--eviction-interval 5h", "--uneven-batches", "--mix stages", "--seed 1", "--prune-slower --optimiser ils"],
 )
 def test_an_option_with_no_effect_is_warned_of(cli, run, flags):
     answer = cli.json("plan", run(), "--mode", "scale", *flags.split())

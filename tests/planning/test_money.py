@@ -7,12 +7,13 @@ from pytest import approx
 from commtrace import api
 from commtrace.hardware.catalog import load_catalog
 from commtrace.planning.cost.allocation import Allocation, coalesce, total_of
+from commtrace.planning.cost.goodput import goodput_of
 from commtrace.planning.cost.tariff import Tariff
 from commtrace.planning.evaluate.trial import split_by_capacity
 from commtrace.planning.question import Question
 
 A100, H100 = "a100-sxm-80gb", "h100-sxm"
-SPOT = Tariff(Question(pricing="spot"), load_catalog(), None)
+SPOT = Tariff(Question(pricing="spot"), load_catalog())
 
 
 def row(gpu=A100, stage="X", devices=2, replicas=1, **others):
@@ -31,7 +32,7 @@ def test_the_total_adds_up_and_whole_servers_cost_more():
 
 def test_energy_is_busy_watts_while_busy_and_idle_watts_otherwise(write):
     catalog = load_catalog(write(f"[gpus.{A100}]\npower_w = 385.5", "catalog.toml"))  # 771 W for two.
-    tariff = Tariff(Question(), catalog, None)
+    tariff = Tariff(Question(), catalog)
     assert tariff.kwh(A100, 6, time_s=150, compute_s=100) == approx(250_800 / 3.6e6)
     assert tariff.kwh(A100, 1, time_s=3600, comm_s=3600) == approx((65 + 0.3 * (385.5 - 65)) / 1000)
     assert tariff.kwh("h20", 1, time_s=1) is None
@@ -67,11 +68,12 @@ def test_part_of_a_node_is_billed_whole(plan):
     assert unused.kwh == approx(4 * 0.08 * best.time_s / 3600)
 
 
-def test_each_eviction_costs_half_a_checkpoint_interval_and_a_restart(plan):
+def test_evictions_cost_what_dalys_formula_says(plan):
     answer = plan(pricing="spot", eviction_interval="2600s", checkpoint_interval="10min", restart="100s")
-    assert answer.best.evictions == approx(2)  # Two nodes, each lasting as long as the run.
-    assert answer.best.time_s == approx(2600 + 2 * (300 + 100))
-    assert answer.best.usd == approx(16 * 1.07 * 3400 / 3600)
+    # Two nodes stop the job every 1,300 s. Each 600 s of work and its checkpoint must get through unbroken.
+    time_s = 2600 / 600 * 1300 * math.exp(100 / 1300) * (math.exp(630 / 1300) - 1)
+    assert (answer.best.time_s, answer.best.evictions) == approx((time_s, time_s / 1300))
+    assert answer.best.usd == approx(16 * 1.07 * time_s / 3600)
     assert any("Azure" in line for line in answer.assumptions)
 
 
@@ -124,8 +126,20 @@ def test_a_pipeline_of_two_types_waits_for_its_slower_stage(plan):
     assert first.time_s < 0.7 * second.time_s
 
 
-def test_the_range_covers_evictions_that_strike_redone_work(plan):
+def test_a_run_that_mostly_restarts_says_so(plan):
     answer = plan(pricing="Spot", eviction_interval="1200s", checkpoint_interval="20min", restart="60s")
-    # Two evictions are due between checkpoints, so one try in e^2 gets through.
-    assert answer.best.time_high_s == approx(2600 * math.exp(0.1) * (math.exp(2) - 1) / 2)
+    assert answer.best.goodput == approx(2 / (math.exp(0.1) * (math.exp(2.05) - 1)))
     assert "every 10 min" in answer.caveats[0]
+
+
+def test_llama_3s_failures_leave_the_goodput_that_was_worked_out_by_hand():
+    """16,384 GPUs failed every 3.09 hours. Young's interval is then 817 s."""
+    goodput = goodput_of(Question(failure_interval=3.09 * 3600 * 2048), 16384, 2048, None)
+    assert (goodput.share, goodput.checkpoint_interval_s) == approx((0.880, 817), rel=1e-3)
+
+
+def test_failures_count_on_demand_too_and_grow_with_the_cluster(run):
+    plans = api.plan(run(), mode="scale", steps=1000).plans
+    by_size = sorted(plans, key=lambda p: p.settings["gpus"])
+    assert 1 > by_size[0].goodput > by_size[-1].goodput > 0.98
+    assert all(p.time_s == approx(p.steps * p.step_s / p.goodput) for p in plans)

@@ -2,7 +2,7 @@ import pytest
 
 from commtrace import api
 from commtrace.hardware.catalog import load_catalog
-from commtrace.planning.evaluate.search import distinct, run_unless_slower
+from commtrace.planning.evaluate.search import distinct
 from commtrace.planning.prune.pruner import Pruner
 from commtrace.planning.question import Question
 from commtrace.planning.recorded import Recorded
@@ -22,7 +22,8 @@ def sieved(**dimensions):
     recorded = Recorded(facts_from(SMALL | {"global_batch": 8}), load_catalog())
     question = Question(space=LAYOUTS | {"recompute": "none"} | dimensions)
     pruner = Pruner(question, recorded, space := space_of(question, recorded))
-    return space, pruner, [recorded.values | candidate for candidate in distinct(c for _, c in pruner.walk())]
+    settled = (pruner.settled(point) for point, is_open in pruner.walk() if is_open)
+    return space, pruner, [recorded.values | candidate for candidate in distinct(settled)]
 
 
 def test_the_rules_leave_paddles_twenty_layouts_and_account_for_the_rest():
@@ -42,30 +43,15 @@ def test_the_rules_leave_paddles_twenty_layouts_and_account_for_the_rest():
 
 def test_with_every_dimension_open_the_rules_leave_paddles_236():
     *_, candidates = sieved(vpp="1..8", zero="0..3", recompute="none,selective,full")
+    candidates = [
+        c for c in candidates if c["vpp"] == 1 or (c["pp"] > 2 and 8 % (c["pp"] * c["vpp"]) == 0)
+    ]  # Its own rule.
     # Paddle can also shard over a part of the replicas, and has a third kind of recomputation.
     sharding_degrees = {1: 1, 2: 1, 4: 2, 8: 3}
     assert (
         sum((sharding_degrees[dp_of(c)] if c["zero"] else 1) * (1 + (c["recompute"] == "full")) for c in candidates)
         == 236
     )
-
-
-def test_history_rules_run_13_of_the_20():
-    _, pruner, candidates = sieved()
-    tried = []
-
-    def succeed(wave):
-        tried.extend(wave)
-        return [c for c in wave if c["micro_batch"] <= c["tp"] * c["pp"] / 2]
-
-    run_unless_slower(candidates, succeed, pruner)
-    assert len(tried) == 13
-    assert sum(entry.rule == "slower by history" for entry in pruner.pruned) == 7
-
-
-def test_pruning_by_history_is_not_called_exact(plan):
-    effort = plan({"micro_batch": "1,2,4"}, prune_slower=True).effort
-    assert (effort.trials, effort.exact, effort.stopped_by) == (1, False, None)
 
 
 @pytest.mark.parametrize(("gpus", "tp", "pp"), [(8, 2, 2), (16, 2, 4), (32, 4, 4), (64, 4, 4)])

@@ -321,8 +321,8 @@ def test_a_parameter_count_is_enough_for_a_new_gpu_but_not_for_a_new_layout():
 
 def test_the_recorded_gpu_is_needed_only_to_change_it():
     assert api.replay(described(gpu=None), {"node_gbps": 25}).step_s > 6.3
-    with pytest.raises(api.InputError, match=r"gpu, seq; add --assume gpu=\.\.\. --assume seq="):
-        api.replay(described(gpu=None, seq=None, step_s=None), {"gpu": "b200"})
+    with pytest.raises(api.InputError, match=r"add --assume gpu=\.\.\."):
+        api.replay(described(gpu=None), {"gpu": "b200"})
 
 
 def test_offload_adds_host_time_that_more_gpus_share():

@@ -7,6 +7,7 @@ import pytest
 from commtrace import api
 from commtrace.replay import engine
 from commtrace.replay.advice import chunking_advice
+from commtrace.replay.replayer import Replayer
 from commtrace.replay.schedulers import SCHEDULER_NAMES
 from commtrace.trace.facts import Facts
 from tests.replay.workloads import Sketch
@@ -53,7 +54,7 @@ def test_the_range_covers_a_schedulers_having_no_effect(write):
     ("framework", "settings"),
     [
         ("megatron-core", ["--overlap-grad-reduce", "--overlap-param-gather"]),
-        ("deepspeed", ['"overlap_comm": true']),
+        ("deepspeed", ["overlap_comm = true"]),
     ],
 )
 def test_advice_names_the_frameworks_settings_and_replays_their_saving(write, framework, settings):
@@ -99,9 +100,9 @@ def test_schedulers_that_come_out_equal_get_a_sentence_and_no_table(cli, write):
 
 def test_advice_to_reorder_is_replayed(write):
     path = write(RUN + "node_gbps = 200\ntp = 2\nzero = 3\noverlap_dp = true", "run.toml")
-    prediction = api.replay(path, scheduler="all")
-    (advice,) = prediction.advice
-    assert api.replay(path, **advice.what_if).step_s == pytest.approx(prediction.step_s - advice.saved_s)
+    replay = Replayer(api.load(path), api.hardware()).replay()
+    (advice,) = chunking_advice(replay)
+    assert api.replay(path, **advice.what_if).step_s == pytest.approx(replay.timeline.step_s - advice.saved_s)
     assert advice.what_if["scheduler"] == "bytescheduler"
 
 

@@ -10,7 +10,8 @@ from commtrace.analysis.hang.roots import Hang
 from commtrace.analysis.results import PhaseChange
 from commtrace.analysis.run import Run
 from commtrace.analysis.stragglers.blame import Straggling
-from commtrace.training.frameworks import framework_of
+from commtrace.training.frameworks import PLAIN, framework_of
+from commtrace.training.launch import setting_for
 
 # A loss below this share of the step is not worth an engineer's attention.
 MATERIAL = 0.03
@@ -50,7 +51,9 @@ class Evidence(NamedTuple):
     def how(self, setting: str) -> str:
         """` (Megatron: --flag)` for the run's own framework, or nothing if that is unknown or has no such setting."""
         framework = framework_of(self.run.facts)
-        return f" ({framework.title}: {text.format()})" if (text := framework.settings.get(setting)) else ""
+        if framework.name == PLAIN:
+            return ""
+        return f" ({framework.title}: {text})" if (text := setting_for(framework, setting)) else ""
 
     def negligible(self, lost_s: float | None) -> bool:
         return lost_s is not None and lost_s < MATERIAL * (self.step_s or 0)

@@ -26,15 +26,17 @@ def with_gains(finding: Finding, evidence: Evidence) -> Finding:
 
 def _what_ifs(kind: FindingKind, evidence: Evidence) -> list[dict[str, Any]]:
     facts, cluster = evidence.run.facts, evidence.run.cluster
-    micro_batch, settings = facts.micro_batch or 1, framework_of(facts).settings
+    micro_batch, framework = facts.micro_batch or 1, framework_of(facts)
     match kind:
         case "exposed_communication":
             overlaps: list[dict[str, Any]] = [
-                {name: True} for name in ("overlap_dp", "overlap_tp", "overlap_ep") if name in settings
+                {name: True} for name in ("overlap_dp", "overlap_tp", "overlap_ep") if name in framework.tuned
             ]
             return [*overlaps, {"micro_batch": 2 * micro_batch}, {"node_gbps": 2 * cluster.node_gbps}]
         case "large_bubble":
-            return [{"vpp": 2 * (facts.vpp or 1)}] * ("vpp" in settings) + [{"micro_batch": max(1, micro_batch // 2)}]
+            return [{"vpp": 2 * (facts.vpp or 1)}] * ("vpp" in framework.splits) + [
+                {"micro_batch": max(1, micro_batch // 2)}
+            ]
         case "tp_across_nodes":
             return [{"tp": cluster.domain_gpus, "pp": (facts.pp or 1) * max(1, (facts.tp or 1) // cluster.domain_gpus)}]
         case "socket_fallback" if cluster.gpu:

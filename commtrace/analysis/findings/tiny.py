@@ -36,7 +36,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             f"They are {format_percent(count / float(calls['calls'].sum()))} of all calls. The commonest is the "
             f"{group} {op} of {format_bytes(size_bytes)}, {times_a_step(commonest / rank_steps)}."
         ],
-        remedy=f"Keep small weights whole, or gather larger units at once{evidence.how('small_weights')}."
+        remedy=f"Keep small weights whole, or gather larger units at once{evidence.how('persistent_params')}."
         if op == Op.ALL_GATHER
         else "Reduce in larger buckets, and gather scalars such as norms and metrics into one tensor.",
     )

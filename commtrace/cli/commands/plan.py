@@ -4,7 +4,7 @@ from typing import Any, get_args
 import click
 
 from commtrace import api
-from commtrace.cli.options import PATH, Command, cluster_option, decorated, page_options, prints_result, trace_options
+from commtrace.cli.options import PATH, Command, cluster_option, decorated, job_options, page_options, prints_result
 from commtrace.planning.question import GRID_TRIALS, SEARCH_TRIALS, Mode, Objective, Pricing
 from commtrace.planning.space.candidate import LAYOUT, SCHEDULER, Across
 from commtrace.planning.space.choices import dimension_name
@@ -13,7 +13,7 @@ from commtrace.runtime.result import Result
 from commtrace.trace.facts import flag_of
 from commtrace.trace.vocabulary import terms
 
-_DIMENSIONS = ("gpu", "gpus", "fabric", "node_gbps", SCHEDULER, "global_batch", "precision", *LAYOUT)
+_DIMENSIONS = ("model", "seq", "gpu", "gpus", "fabric", "node_gbps", SCHEDULER, "global_batch", "precision", *LAYOUT)
 _HELP = {"gpu": "GPU types, or all. a/b mixes two along the pipeline, a+b across replicas.", SCHEDULER: "Schedulers."}
 _TRIALS_HELP = (
     f"The most replays; past it an optimiser chooses.  [default: {GRID_TRIALS} for all, else {SEARCH_TRIALS}]"
@@ -44,12 +44,14 @@ def _choice(flag: str, kind: Any, text: str) -> Callable[[Command], Command]:
 @click.option("--uneven-batches", is_flag=True, default=None, help="Give faster replicas more of the batch.")
 @click.option("--exclude", multiple=True, metavar="PATTERN", help="Leave out, as in 'tp=8,pp>1'. Repeatable.")
 @click.option("--headroom", metavar="SHARE", help="GPU memory to keep free.  [default: 10%]")
-@click.option("--framework-limits/--no-framework-limits", default=None, help="Keep to what Megatron accepts.")
-@click.option("--prune-slower", is_flag=True, default=None, help="Skip what earlier trials suggest is slower.")
+@click.option("--framework-limits/--no-framework-limits", default=None, help="Keep to what the framework accepts.")
+@click.option("--prune-slower", is_flag=True, default=None, help="In a small space too, skip what cannot win.")
 @_choice("--pricing", Pricing, "Terms of rental.  [default: on-demand]")
 @click.option("--eviction-interval", metavar="TIME", help="How long a spot node lasts.  [default: 7d]")
-@click.option("--checkpoint-interval", metavar="TIME", help="Between checkpoints, for spot.  [default: 30min]")
-@click.option("--restart", metavar="TIME", help="After an eviction.  [default: the start-up, or 10min]")
+@click.option("--failure-interval", metavar="TIME", help="Between failures of 8 GPUs.  [default: 250d]")
+@click.option("--checkpoint-time", metavar="TIME", help="For which a checkpoint stops the job.  [default: 30s]")
+@click.option("--checkpoint-interval", metavar="TIME", help="Between checkpoints.  [default: the best]")
+@click.option("--restart", metavar="TIME", help="After a stop.  [default: 10min, or a longer start-up]")
 @click.option("--comm-power", metavar="SHARE", help="Draw while communicating, from idle to full.  [default: 30%]")
 @click.option("--trials", metavar="N", help=_TRIALS_HELP)
 @click.option("--time-limit", metavar="TIME", help="Stop then, with the best so far.")
@@ -57,7 +59,7 @@ def _choice(flag: str, kind: Any, text: str) -> Callable[[Command], Command]:
 @click.option("--seed", type=int, help="Of the optimiser.  [default: 0]")
 @click.option("--history", type=PATH, help="Write each trial to this CSV, and resume from it.")
 @click.option("--save-space", type=PATH, help="Save the evaluated grid for `commtrace search`.")
-@trace_options
+@job_options
 @cluster_option
 @page_options
 @prints_result
@@ -67,7 +69,9 @@ def plan(vary: tuple[str, ...], **options: Any) -> Result:
     With neither, find the cheapest plan that is no slower than the recorded run. VALUES are `auto`, a list (1,2,4)
     or a range (64..512, or 64..512:64).
 
-    Example: commtrace plan run.log --assume gpu=a100 --tokens 300B --deadline 14d
+    With no log, --model or a Hugging Face config.json will do.
+
+    Example: commtrace plan --model llama3-70b --tokens 1T --deadline 30d
     """
     space = {name: values for name in _DIMENSIONS if (values := options.pop(name)) is not None}
     for name, values in map(_varied, vary):

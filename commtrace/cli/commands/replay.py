@@ -3,13 +3,13 @@ from typing import Any
 import click
 
 from commtrace import api
-from commtrace.cli.options import cluster_option, prints_result, trace_options, what_if_options
+from commtrace.cli.options import cluster_option, job_options, prints_result, what_if_options
 from commtrace.cli.scheduler_options import scheduler_options
 from commtrace.runtime.result import Result
 
 
 @click.command()
-@trace_options
+@job_options
 @cluster_option
 @scheduler_options
 @what_if_options
@@ -17,7 +17,8 @@ from commtrace.runtime.result import Result
 def replay(**options: Any) -> Result:
     """Predict the step and its cost on other hardware, another layout or another scheduler.
 
-    --assume describes the run as it was recorded. The flags from --gpu on describe it as it would be.
+    --assume describes the run as it was recorded. The flags from --gpu on describe it as it would be. With no log,
+    --model or a Hugging Face config.json will do.
 
     Example: commtrace replay run.log --assume gpu=a100 --gpu h100 --gpus 128
     """

@@ -1,15 +1,12 @@
-"""What a GPU hour costs in money and in energy, and what spot evictions take back."""
+"""What a GPU hour costs in money and in energy."""
 
 import dataclasses
-import math
 
 from commtrace.hardware.catalog import Catalog
 from commtrace.planning.question import Question
 from commtrace.runtime.units import SECONDS_PER_HOUR
 
 _JOULES_PER_KWH = 3.6e6
-_DEFAULT_RESTART_S = 600.0  # Assumed: a new node, the launch and the loading of a checkpoint.
-_HOPELESS_EVICTIONS = 10.0  # Between two checkpoints. One try in 22,000 then reaches the second.
 _OWN_PRICE = "your price"
 
 
@@ -17,7 +14,6 @@ _OWN_PRICE = "your price"
 class Tariff:
     question: Question
     catalog: Catalog
-    startup_s: float | None
 
     def usd_per_gpu_hour(self, gpu: str) -> float | None:
         """A quote of the user's own holds under any terms."""
@@ -41,29 +37,3 @@ class Tariff:
             return None
         above_idle_j = (entry.power_w - entry.idle_w) * (compute_s + self.question.comm_power * comm_s)
         return gpus * (entry.idle_w * time_s + above_idle_j) / _JOULES_PER_KWH
-
-    @property
-    def restart_s(self) -> float:
-        return self.question.restart or self.startup_s or _DEFAULT_RESTART_S
-
-    @property
-    def redone_s(self) -> float:
-        """An eviction falls, on average, half-way between two checkpoints."""
-        return self.question.checkpoint_interval / 2
-
-    def evictions(self, nodes: int, training_s: float) -> float:
-        """Losing any one node stops the whole job."""
-        return nodes * training_s / self.question.eviction_interval if self.question.pricing == "spot" else 0.0
-
-    def lost_s(self, nodes: int, training_s: float) -> float:
-        return self.evictions(nodes, training_s) * (self.redone_s + self.restart_s)
-
-    def compounded_loss_s(self, nodes: int, training_s: float) -> float:
-        """With evictions that arrive at random, and so also strike restarts and redone work."""
-        if not (rate := self.evictions(nodes, 1.0)):
-            return 0.0
-        per_checkpoint, per_restart = (
-            min(rate * time_s, _HOPELESS_EVICTIONS) for time_s in (self.question.checkpoint_interval, self.restart_s)
-        )
-        compounded_s = training_s * (math.exp(per_restart) * math.expm1(per_checkpoint) / per_checkpoint - 1)
-        return max(compounded_s, self.lost_s(nodes, training_s))

@@ -14,6 +14,7 @@ from commtrace.planning.evaluate.history import Record
 from commtrace.planning.evaluate.trial import Timer, Trial
 from commtrace.planning.recorded import Recorded
 from commtrace.planning.space.candidate import Candidate, Key, dp_of, key_of
+from commtrace.planning.unrecorded import is_unrecorded, with_stand_in_run
 from commtrace.replay.replayer import Replayer
 from commtrace.runtime.executor import executor_for
 from commtrace.runtime.garbage import rare_collections
@@ -37,11 +38,15 @@ class Subject:
 
     @cached_property
     def replayer(self) -> Replayer:
-        return Replayer(self.trace, self.catalog, self.cluster)
+        trace = (
+            self.trace.replace(facts=with_stand_in_run(self.trace.facts)) if is_unrecorded(self.trace) else self.trace
+        )
+        return Replayer(trace, self.catalog, self.cluster)
 
     @cached_property
     def recorded(self) -> Recorded:
-        return Recorded(self.replayer.recorded.facts, self.catalog, self.cluster.facts.forget("gpus"))
+        facts, on_offer = self.replayer.recorded.facts, self.cluster.facts.forget("gpus")
+        return Recorded(facts, self.replayer.catalog, on_offer, is_real=not is_unrecorded(self.trace))
 
     @cached_property
     def timer(self) -> Timer:

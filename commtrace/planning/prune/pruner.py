@@ -12,10 +12,14 @@ from commtrace.planning.prune.patterns import pattern_of
 from commtrace.planning.prune.rules import Rule
 from commtrace.planning.question import Question
 from commtrace.planning.recorded import Recorded
+from commtrace.planning.space.automatic import EVERY_REPLICA
 from commtrace.planning.space.candidate import Candidate, Key, dp_of, key_of
 from commtrace.planning.space.dimensions import Space
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import format_bytes, format_percent
+from commtrace.training.conditions import Settings
+from commtrace.training.launch import implied_by
+from commtrace.training.launch import key_of as setting_key
 
 # The memory model is an estimate, and a search would otherwise settle right at its edge.
 _HEADROOM = 0.1
@@ -37,18 +41,27 @@ class Pruner:
         self._recorded, self._space, listed = recorded, space, question.mode == "shortlist"
         # The recorded node belongs to the recorded GPU type, so a candidate does not inherit it.
         self._base = {name: value for name, value in recorded.values.items() if name != "gpus_per_node"}
+        self._base["recorded_tp"] = recorded.values["tp"]
+        self.implied_facts = [
+            name for name in map(setting_key, recorded.framework.implied) if name not in space.dimensions
+        ]
         self._pruned: dict[Key, Pruned] = {}
         self.headroom = question.headroom if question.headroom is not None else 0.0 if listed else _HEADROOM
         self._checker = MemoryChecker(recorded, self.headroom)
         self._grows = question.mode == "scale" and "global_batch" not in space.dimensions
         patterns = [rules.pattern_rule(pattern_of(text, recorded.catalog)) for text in question.exclude]
+        limits = (
+            rules.framework_limits(recorded, self.implied_facts) if question.framework_limits and not listed else []
+        )
         # How much to recompute is settled last, with the memory.
-        self._late = [rule for rule in patterns if _RECOMPUTATION.intersection(rule.reads)]
-        self._rules = [
+        self._late = [rule for rule in (*patterns, *limits) if _RECOMPUTATION.intersection(rule.reads)]
+        early = (
             *rules.necessary_rules(recorded),
-            *(rule for rule in patterns if rule not in self._late),
-            *([] if listed else rules.grid_rules(recorded, space, question.framework_limits)),
-        ]
+            *patterns,
+            *([] if listed else rules.grid_rules(recorded, space)),
+            *limits,
+        )
+        self._rules = [rule for rule in early if rule not in self._late]
         # Hardware that the user names is not pruned for a fit that cannot be checked, only marked.
         self._named = {name: recorded.values[name] for name in ("gpu", "gpus") if listed or name in space.chosen}
 
@@ -64,31 +77,31 @@ class Pruner:
 
     def admit(self, candidate: Candidate) -> Candidate | None:
         """The candidate with nothing left open, or None if it is pruned."""
-        return None if self._objects(self._rules, candidate) else self._settled(candidate)
+        return None if self._objects(self._rules, candidate) else self.settled(candidate)
 
-    def walk(self) -> Iterator[tuple[Candidate, Candidate | None]]:
-        """Each point of the space with what `admit` gives for it, but a rule cuts a branch off as soon as it can."""
+    def walk(self) -> Iterator[tuple[Candidate, bool]]:
+        """Each point of the space and whether it is still open, but a rule cuts a branch off as soon as it can."""
         names, choices = list(self._space.dimensions), list(self._space.dimensions.values())
         due: list[list[Rule]] = [[] for _ in names]
         for rule in self._rules:
             due[max((names.index(name) for name in rule.reads if name in names), default=0)].append(rule)
         below = [math.prod(map(len, choices[depth + 1 :])) for depth in range(len(names))]
 
-        def branch(chosen: dict[str, Any]) -> Iterator[tuple[Candidate, Candidate | None]]:
+        def branch(chosen: dict[str, Any]) -> Iterator[tuple[Candidate, bool]]:
             depth = len(chosen)
             for value in choices[depth]:
                 candidate = chosen | {names[depth]: value}
                 if self._objects(due[depth], candidate, below[depth]):
-                    yield candidate, None
+                    yield candidate, False
                 elif depth + 1 < len(names):
                     yield from branch(candidate)
                 else:
-                    yield candidate, self._settled(candidate)
+                    yield candidate, True
 
         return branch({})
 
-    def _values(self, candidate: Candidate) -> dict[str, Any]:
-        values = self._base | dict(candidate)
+    def _values(self, candidate: Candidate) -> Settings:
+        values = Settings(self._base, **candidate)
         if self._grows and (batch := self._recorded.facts.global_batch):
             dp = values["gpus"] / (values["tp"] * values["cp"] * values["pp"])
             values["global_batch"] = max(1, round(batch * dp / self._recorded.complete({})["dp"]))
@@ -102,8 +115,16 @@ class Pruner:
                 return True
         return False
 
-    def _settled(self, candidate: Candidate) -> Candidate | None:
+    def with_implied(self, candidate: Candidate) -> Candidate:
+        implied = implied_by(self._recorded.framework, self._values(candidate))
+        return {name: implied[name] for name in self.implied_facts if name in implied} | dict(candidate)
+
+    def settled(self, candidate: Candidate) -> Candidate | None:
+        """An open point with all that follows from it, or None if it does not fit."""
+        candidate = self.with_implied(candidate) if self._recorded.job else candidate
         values = self._values(candidate)
+        if candidate.get("shard_size") == EVERY_REPLICA:
+            candidate = {**candidate, "shard_size": dp_of(values) * values["cp"]}
         if self._grows and "global_batch" in values:
             candidate = {**candidate, "global_batch": values["global_batch"]}
         if values["pp"] == 1 and values["vpp"] > 1:
@@ -121,8 +142,11 @@ class Pruner:
             return None
         if fit.fits:
             return fit.candidate
-        reason = f"needs {format_bytes(fit.needed_bytes)} per GPU, and the limit is {format_bytes(fit.limit_bytes)}"
-        self.prune(fit.candidate, rules.MEMORY, reason, excess=fit.needed_bytes / fit.limit_bytes)
+        needed = "over " * fit.is_floor + format_bytes(fit.needed_bytes)
+        reason = f"needs {needed} per GPU, and the limit is {format_bytes(fit.limit_bytes)}"
+        self.prune(
+            fit.candidate, rules.MEMORY, reason, excess=None if fit.is_floor else fit.needed_bytes / fit.limit_bytes
+        )
         return None
 
     def _unchecked(self, candidate: Candidate, values: dict[str, Any]) -> Candidate | None:

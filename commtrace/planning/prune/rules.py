@@ -1,17 +1,20 @@
 """The rules that turn a candidate down without a replay. Each gives its reason, or nothing if it has no objection."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from commtrace.planning.prune.patterns import Pattern
 from commtrace.planning.recorded import Recorded
+from commtrace.planning.space.automatic import APPLIES
 from commtrace.planning.space.candidate import Candidate, dp_of, fleet_of
 from commtrace.planning.space.dimensions import Space
+from commtrace.training.conditions import Settings, facts_named, filled, holds
 from commtrace.training.precision import precisions
+from commtrace.training.schedules import schedules
 
 DIVISIBILITY, FRAMEWORK, HARDWARE = "divisibility", "framework limit", "hardware"
 DUPLICATE, PATTERN, MEMORY, UNCHECKED_MEMORY = "duplicate", "your pattern", "memory", "unchecked memory"
-POINTLESS, SLOWER, REFUSED = "pointless interleaving", "slower by history", "not predictable"
+POINTLESS, SLOWER, REFUSED = "pointless interleaving", "slower by a bound", "not predictable"
 
 _SIZES = ("gpus", "tp", "cp", "pp")
 _BATCH = (*_SIZES, "global_batch", "micro_batch")
@@ -21,42 +24,56 @@ _NEGLIGIBLE_BUBBLE = 0.03  # Well inside the error of a new layout.
 class Rule(NamedTuple):
     kind: str
     reads: Iterable[str]  # It is applied as soon as these are chosen, to all the candidates that share them.
-    objection: Callable[[Candidate], str | None]
+    objection: Callable[[Settings], str | None]
 
 
 def necessary_rules(recorded: Recorded) -> list[Rule]:
     """What no framework can get round."""
     return [
         Rule(DIVISIBILITY, _SIZES, _sizes_divide),
-        Rule(DIVISIBILITY, (*_SIZES, "ep", "etp", "experts"), lambda values: _experts_divide(values, recorded)),
+        Rule(DIVISIBILITY, (*_SIZES, "ep", "etp", "experts"), _experts_divide),
         Rule(DIVISIBILITY, _BATCH, _batch_divides),
         Rule(DIVISIBILITY, (*_SIZES, "gpu", "gpus_per_node"), lambda values: _fleet_divides(values, recorded)),
     ]
 
 
-def grid_rules(recorded: Recorded, space: Space, framework_limits: bool) -> list[Rule]:
+def grid_rules(recorded: Recorded, space: Space) -> list[Rule]:
     """What a search should not propose, though a shortlist may."""
     rules = [
         Rule(DIVISIBILITY, ("tp", "cp", "heads", "hidden", "seq", "sequence_parallel"), _model_divides),
-        Rule(DUPLICATE, ("pp", "vpp"), lambda values: _repeats("vpp", values["pp"] == 1, values, space)),
+        Rule(DUPLICATE, ("pp", "vpp", "pipeline_schedule"), lambda v: _repeats("vpp", _fixes_chunks(v), v, space)),
+        *(_only_where(name, condition, space) for name, condition in APPLIES.items() if name in space.dimensions),
         Rule(DUPLICATE, (*_SIZES, "zero"), lambda v: _repeats("zero", dp_of(v) * v["cp"] == 1, v, space)),
         Rule(HARDWARE, ("gpu", "precision"), lambda values: _has_precision(values, recorded)),
     ]
+    if "overlap_ep" in space.dimensions:
+        rules.append(Rule(FRAMEWORK, ("overlap_ep", "pp", "vpp"), _pairs))
     if "tp" not in space.chosen:
         rules.append(Rule(HARDWARE, ("tp", "gpu", "gpus_per_node"), lambda values: _tp_in_node(values, recorded)))
     if "vpp" in space.dimensions.keys() - space.chosen:
-        rules.append(Rule(POINTLESS, (*_BATCH, "vpp", "layers"), lambda values: _worth_interleaving(values, recorded)))
-    if not (framework_limits and recorded.job):
-        return rules
-    limits = [
-        Rule(FRAMEWORK, ("tp", "kv_heads"), _kv_heads_divide),
-        Rule(FRAMEWORK, ("pp", "vpp", "layers"), _layers_divide),
-        Rule(FRAMEWORK, _BATCH, _pipeline_fills),
-        Rule(FRAMEWORK, (*_BATCH, "vpp"), _interleaves),
-        Rule(FRAMEWORK, ("pp", "zero"), _zero_suits_pipeline),
+        rules.append(
+            Rule(
+                POINTLESS,
+                (*_BATCH, "vpp", "layers", "overlap_ep"),
+                lambda values: _worth_interleaving(values, recorded),
+            )
+        )
+    return rules
+
+
+def framework_limits(recorded: Recorded, implied: Collection[str]) -> list[Rule]:
+    """Not those that a plan meets by itself. One that the recorded run breaks is evidently not one of its framework."""
+
+    def rule(text: str, condition: str) -> Rule:
+        def objection(values: Settings) -> str | None:
+            return filled(text, values) if holds(condition, values) else None
+
+        return Rule(FRAMEWORK, facts_named(text, condition), objection)
+
+    limits = (rule(*entry) for entry in recorded.framework.limits.items() if recorded.job)
+    return [
+        one for one in limits if set(implied).isdisjoint(one.reads) and not one.objection(Settings(recorded.values))
     ]
-    # A limit that the recorded run breaks is evidently not one of its framework.
-    return rules + [rule for rule in limits if not rule.objection(recorded.values)]
 
 
 def pattern_rule(pattern: Pattern) -> Rule:
@@ -71,8 +88,8 @@ def _sizes_divide(values: Candidate) -> str | None:
     return _divides("tp x cp x pp", values["tp"] * values["cp"] * values["pp"], "gpus", values["gpus"])
 
 
-def _experts_divide(values: Candidate, recorded: Recorded) -> str | None:
-    etp = values["tp"] if values.get("etp") in (None, recorded.facts.tp) else values["etp"]
+def _experts_divide(values: Candidate) -> str | None:
+    etp = values.get("etp") or values["tp"]
     return _divides("ep", values["ep"], "experts", values.get("experts")) or _divides(
         "etp x ep x pp", etp * values["ep"] * values["pp"], "gpus", values["gpus"]
     )
@@ -115,6 +132,19 @@ def _repeats(name: str, meaningless: bool, values: Candidate, space: Space) -> s
     return None
 
 
+def _pairs(values: Settings) -> str | None:
+    return "overlap_ep needs vpp above 1" if holds("overlap_ep pp>1 vpp=1 pipeline_schedule=1f1b", values) else None
+
+
+def _fixes_chunks(values: Settings) -> bool:
+    return bool(values["pp"] == 1 or schedules()[values["pipeline_schedule"]].vpp)
+
+
+def _only_where(name: str, condition: str, space: Space) -> Rule:
+    reads = (name, *facts_named("", condition))
+    return Rule(DUPLICATE, reads, lambda values: _repeats(name, not holds(condition, values), values, space))
+
+
 def _has_precision(values: Candidate, recorded: Recorded) -> str | None:
     precision = values.get("precision")
     for name in fleet_of(values["gpu"]).types:
@@ -134,40 +164,13 @@ def _tp_in_node(values: Candidate, recorded: Recorded) -> str | None:
     return None
 
 
-def _kv_heads_divide(values: Candidate) -> str | None:
-    return _divides("tp", values["tp"], "kv_heads", values["kv_heads"])
-
-
-def _layers_divide(values: Candidate) -> str | None:
-    return _divides("pp x vpp", values["pp"] * (values["vpp"] if values["pp"] > 1 else 1), "layers", values["layers"])
-
-
-def _micro_batches(values: Candidate) -> int:
-    return int(values["global_batch"] // (dp_of(values) * values["micro_batch"]))
-
-
-def _pipeline_fills(values: Candidate) -> str | None:
-    count = _micro_batches(values)
-    return f"{count} micro-batches do not fill {values['pp']} stages" if count < values["pp"] else None
-
-
-def _interleaves(values: Candidate) -> str | None:
-    if values["vpp"] == 1 or values["pp"] == 1:
-        return None
-    if values["pp"] == 2:
-        return "interleaving needs more than 2 stages"
-    return _divides("with interleaving, pp", values["pp"], "the number of micro-batches", _micro_batches(values))
-
-
-def _worth_interleaving(values: Candidate, recorded: Recorded) -> str | None:
+def _worth_interleaving(values: Settings, recorded: Recorded) -> str | None:
     pp, vpp = values["pp"], values["vpp"]
     if 1 in (pp, vpp) or (pp, vpp) == (recorded.values["pp"], recorded.values["vpp"]):
         return None
     if values["layers"] < 2 * pp * vpp:
         return "a chunk would hold a single layer"
-    small = (pp - 1) / (_micro_batches(values) * (vpp - 1)) < _NEGLIGIBLE_BUBBLE
+    if vpp == 2 and values["overlap_ep"]:  # Which needs it.
+        return None
+    small = (pp - 1) / (values["micro_batches"] * (vpp - 1)) < _NEGLIGIBLE_BUBBLE
     return f"with fewer chunks the bubble is already under {_NEGLIGIBLE_BUBBLE:.0%}" if small else None
-
-
-def _zero_suits_pipeline(values: Candidate) -> str | None:
-    return f"a pipeline does not work with zero = {values['zero']}" if values["pp"] > 1 and values["zero"] > 1 else None

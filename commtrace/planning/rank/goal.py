@@ -7,6 +7,7 @@ import msgspec
 
 from commtrace.planning.cost.bill import Plan
 from commtrace.planning.question import Objective, Question
+from commtrace.planning.unrecorded import USUAL_DEADLINE_S
 
 # No model resolves so small a gain, and nobody would try a new layout for it.
 NOT_WORTH_A_CHANGE = 0.01
@@ -28,7 +29,7 @@ class Goal(msgspec.Struct, frozen=True):
     objective: Objective
     deadline_s: float | None = None
     budget_usd: float | None = None
-    implied: bool = False  # The deadline is only the recorded setup's time, and gives way if nothing meets it.
+    implied: bool = False  # The deadline is not the user's, and gives way if nothing meets it.
 
     def figure(self, plan: Plan) -> float | None:
         return _FIGURES[self.objective](plan)
@@ -70,8 +71,8 @@ class Goal(msgspec.Struct, frozen=True):
         return (plan.time_low_s / plan.time_s) ** power <= figure / own <= (plan.time_high_s / plan.time_s) ** power
 
 
-def goal_of(question: Question, baseline: Plan, priced: bool) -> Goal:
-    """With no word from the user: the cheapest plan that is no slower than the recorded setup."""
+def goal_of(question: Question, baseline: Plan | None, priced: bool) -> Goal:
+    """By default: the cheapest plan that is no slower than the recorded setup, or that ends in a usual time."""
     limits = (question.deadline, question.budget)
     if question.objective:
         return Goal(question.objective, *limits)
@@ -81,4 +82,4 @@ def goal_of(question: Question, baseline: Plan, priced: bool) -> Goal:
         return Goal("cost", *limits)
     if question.mode in ("batch", "scale"):
         return Goal("time" if question.mode == "batch" else "cost-time")
-    return Goal("cost", baseline.time_s, implied=True)
+    return Goal("cost", baseline.time_s if baseline else USUAL_DEADLINE_S, implied=True)

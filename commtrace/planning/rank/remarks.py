@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from commtrace.planning.cost.bill import DEFAULT_STEPS, Plan
+from commtrace.planning.cost.goodput import restart_s
 from commtrace.planning.cost.tariff import Tariff
 from commtrace.planning.prune import rules
 from commtrace.planning.prune.memory import memory_per_copy
@@ -12,24 +13,12 @@ from commtrace.planning.prune.pruner import Pruned
 from commtrace.planning.question import Question
 from commtrace.planning.rank.goal import NOT_WORTH_A_CHANGE, Goal
 from commtrace.planning.recorded import Recorded
-from commtrace.planning.space.candidate import LAYOUT, fleet_of, label_of
+from commtrace.planning.space.candidate import LAYOUT, fleet_of
 from commtrace.replay.compute.rates import is_measured
-from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import format_bytes, format_duration, format_percent, format_usd
 from commtrace.trace.facts import MODEL_FACTS, flag_of
 
-_MUCH_UNEXPLAINED = 0.15
-_NEEDS = {
-    "first-step": "the start-up time; add --assume startup_s=SECONDS",
-    "cost": "a price; add --price GPU=USD",
-    "energy": "power figures; give power_w and idle_w in a --catalog",
-}
-
-_WAYS_ROUND = {
-    rules.FRAMEWORK: "; if yours allows it, add --no-framework-limits",
-    rules.MEMORY: "; widen --gpus or --gpu, or lower --headroom",
-    rules.UNCHECKED_MEMORY: "; name both --gpu and --gpus to have it all the same",
-}
+_MUCH_UNEXPLAINED, _POOR_GOODPUT = 0.15, 0.7
 
 
 def counts_by_rule(pruned: Iterable[Pruned]) -> Counter[str]:
@@ -39,38 +28,43 @@ def counts_by_rule(pruned: Iterable[Pruned]) -> Counter[str]:
     return counts
 
 
-def caveats_of(plan: Plan, goal: Goal, recorded: Recorded, baseline: Plan, unexplained_share: float) -> list[str]:
+def caveats_of(
+    plan: Plan, goal: Goal, recorded: Recorded, baseline: Plan | None, unexplained_share: float
+) -> list[str]:
     """`unexplained_share` is of the recorded step."""
-    changes = recorded.changes(plan.settings).keys() - {"dp"}
+    changes = recorded.changes(plan.settings).keys() - {"dp"} if baseline else set()
     if "gpus" in changes and not recorded.facts.global_batch:
         changes.add("global_batch")
     retrained = [name for name in ("global_batch", "precision", "seq", *MODEL_FACTS) if name in changes]
-    slow, rival = plan.time_high_s / plan.time_s, changes and goal.overrun(baseline) == 1
+    slow, rival = (
+        plan.time_high_s / plan.time_s,
+        baseline if baseline and changes and goal.overrun(baseline) == 1 else None,
+    )
     caveats = {
-        "The input has no step time, so these figures are the models' alone.": not recorded.facts.step_s,
+        "With no step time to start from, these figures are the models' alone.": not recorded.facts.step_s,
         f"The models cannot explain {format_percent(unexplained_share)} of the recorded step, so how that time "
         "carries over is a guess. Find its cause before you rent.": changes and unexplained_share > _MUCH_UNEXPLAINED,
         f"It changes {' and '.join(retrained)}, and so the training itself.": retrained,
         f"{recorded.gpu.name} has no price, so it could not compete; add --price {recorded.gpu.name}=USD.": (
-            plan.usd and not baseline.usd
+            plan.usd and baseline and not baseline.usd
         ),
         "At the slow end of its range it misses the deadline.": (
             not goal.implied and plan.time_high_s > (goal.deadline_s or math.inf)
         ),
         "At the slow end of its range it overruns the budget.": (plan.usd or 0) * slow > (goal.budget_usd or math.inf),
         "The recorded setup is within its error, so the change may gain nothing.": (
-            rival and goal.tied(plan, baseline) and Goal("time").tied(plan, baseline)
+            rival and goal.tied(plan, rival) and Goal("time").tied(plan, rival)
         ),
         f"The recorded setup was not among the candidates, and has a lower {goal.objective}.": (
-            rival and goal.fitness(baseline) * (1 + NOT_WORTH_A_CHANGE) < goal.fitness(plan)
+            rival and goal.fitness(rival) * (1 + NOT_WORTH_A_CHANGE) < goal.fitness(plan)
         ),
     }
-    hardware = _gpu_caveats(plan, recorded) if "gpu" in changes else []
+    hardware = _gpu_caveats(plan, recorded) if "gpu" in changes or not baseline else []
     return [*_memory_caveats(plan, recorded, baseline), *hardware, *(text for text, holds in caveats.items() if holds)]
 
 
-def _memory_caveats(plan: Plan, recorded: Recorded, baseline: Plan) -> list[str]:
-    if (baseline.memory_bytes or 0) > recorded.gpu.memory_bytes:
+def _memory_caveats(plan: Plan, recorded: Recorded, baseline: Plan | None) -> list[str]:
+    if baseline and (baseline.memory_bytes or 0) > recorded.gpu.memory_bytes:
         needed = format_bytes(baseline.memory_bytes)
         return [f"The memory model gives the recorded run {needed} per GPU, more than it had, so it is off here."]
     if plan.memory_bytes is None and (share := memory_per_copy(plan.settings, recorded)) < 1:
@@ -93,13 +87,13 @@ def _gpu_caveats(plan: Plan, recorded: Recorded) -> list[str]:
     )
 
 
-def eviction_caveats(plan: Plan, tariff: Tariff) -> list[str]:
-    between_s = plan.steps * plan.step_s / plan.evictions if plan.evictions else math.inf
-    if between_s > tariff.question.checkpoint_interval:
+def goodput_caveats(plan: Plan) -> list[str]:
+    if plan.goodput > _POOR_GOODPUT:
         return []
+    between = format_duration(plan.time_s / (plan.failures + plan.evictions))
     return [
-        f"It loses a node every {format_duration(between_s)}, so most checkpoints are never reached and the slow end "
-        "of its range is the likelier; shorten --checkpoint-interval, or use fewer nodes."
+        f"It loses a node every {between} and checkpoints every {format_duration(plan.checkpoint_interval_s)}, so only "
+        f"{format_percent(plan.goodput)} of its time trains; use fewer nodes, or checkpoint and restart sooner."
     ]
 
 
@@ -107,7 +101,7 @@ def idle_options(question: Question, gpus: Iterable[str], optimiser: str | None)
     """The options that were given and had no effect. `gpus` are the fleets in the space."""
     mixes, listed = {fleet_of(gpu).across for gpu in gpus}, question.mode == "shortlist"
     needs = {
-        ("eviction_interval", "checkpoint_interval", "restart"): ("--pricing spot", question.pricing == "spot"),
+        ("eviction_interval",): ("--pricing spot", question.pricing == "spot"),
         ("mix",): ("two or more types in --gpu", question.mix in mixes and not listed),
         ("uneven_batches",): ("a mix across replicas, as in --gpu h100+a100", "replicas" in mixes),
         ("optimiser", "seed"): ("a space that an optimiser searches", optimiser),
@@ -140,18 +134,25 @@ def assumptions_of(plans: Sequence[Plan], recorded: Recorded, tariff: Tariff, he
     if not (question.steps or question.tokens):
         lines.append(f"The work is taken to be {DEFAULT_STEPS:,} steps; give --steps or --tokens.")
     lines += _prices(plans, tariff)
-    if question.pricing == "spot":
-        lines.append(
-            f"A spot node lasts {format_duration(question.eviction_interval)} on average, and each eviction costs "
-            f"{format_duration(tariff.redone_s)} of work and {format_duration(tariff.restart_s)} to restart."
-        )
+    spot = f", and a spot node lasts {format_duration(question.eviction_interval)}" * (question.pricing == "spot")
+    every = (
+        f"every {format_duration(question.checkpoint_interval)}"
+        if question.checkpoint_interval
+        else "at the best interval"
+    )
+    lines.append(
+        f"Eight GPUs fail every {format_duration(question.failure_interval)}{spot}. A checkpoint takes "
+        f"{format_duration(question.checkpoint_time)}, {every}, and a restart "
+        f"{format_duration(restart_s(question, recorded.facts.startup_s))}."
+    )
     lines.append(
         "Energy is of the GPUs alone, at assumed watts: rated power while computing, "
         f"{format_percent(question.comm_power)} of the way from idle to that while communicating, and idle otherwise."
     )
     if recorded.job:
         lines.append(
-            f"Memory is estimated. A plan leaves {format_percent(headroom)} of it free, or what the recorded run left."
+            f"Memory is estimated. A plan leaves {format_percent(headroom)} of it free"
+            f"{', or what the recorded run left' * recorded.is_real}."
         )
     else:
         flags = " ".join(
@@ -168,6 +169,17 @@ def assumptions_of(plans: Sequence[Plan], recorded: Recorded, tariff: Tariff, he
     return lines
 
 
+def untried(gpus: Sequence[str], recorded: Recorded) -> list[str]:
+    """The measured types that the default space leaves out."""
+    catalog = recorded.catalog
+    names = [
+        name if name in catalog.prices else f"{name} (no price)"
+        for name, gpu in catalog.gpus.items()
+        if name not in gpus and is_measured(gpu) and gpu.scale_up != "pcie" and not recorded.on_offer.known()
+    ]
+    return [f"Tried only when named in --gpu: {', '.join(names)}."] * bool(names)
+
+
 def _prices(plans: Sequence[Plan], tariff: Tariff) -> list[str]:
     by_source: dict[str, list[str]] = {}
     used = {gpu for plan in plans for gpu in fleet_of(plan.settings["gpu"]).types}
@@ -181,43 +193,3 @@ def _prices(plans: Sequence[Plan], tariff: Tariff) -> list[str]:
     mixed = " These sources differ, so part of any gap between them is the seller's." * (len(by_source) > 1)
     priced = [f"Prices per GPU hour, {terms}, with whole nodes billed: {quotes}.{mixed}"] if quotes else []
     return priced + [f"No {terms} price is known for {', '.join(unpriced)}; add --price GPU=USD."] * bool(unpriced)
-
-
-def nothing_feasible(goal: Goal, plans: Sequence[Plan], pruned: Sequence[Pruned]) -> InputError:
-    """Names the constraint that removed the most, and the nearest miss."""
-    judged = [plan for plan in plans if goal.figure(plan) is not None and not (goal.budget_usd and plan.usd is None)]
-    if plans and not judged:
-        lacking = "cost" if goal.figure(plans[0]) is not None else goal.objective.removesuffix("-time")
-        return InputError(f"no plan can be judged without {_NEEDS[lacking]}")
-    if plans:
-        late = sum(plan.time_s > (goal.deadline_s or plan.time_s) for plan in judged)
-        dear = sum((plan.usd or 0) > (goal.budget_usd or plan.usd or 0) for plan in judged)
-        limit = (
-            f"deadline of {format_duration(goal.deadline_s)}"
-            if late >= dear
-            else f"budget of {format_usd(goal.budget_usd)}"
-        )
-        nearest = min(judged, key=goal.overrun)
-        cost = f" and costs {format_usd(nearest.usd)}" if nearest.usd else ""
-        return InputError(
-            f"no plan is feasible: the {limit} removed the most, {max(late, dear):,} of the {len(judged):,} evaluated; "
-            f"the nearest miss, {label_of(nearest.settings)}, takes {format_duration(nearest.time_s)}{cost}; "
-            "relax the limit, or widen --gpus, --gpu or --global-batch"
-        )
-    counts = counts_by_rule(pruned)
-    rule, count = next(iter(counts.most_common(1)), ("the search", 0))
-    # A candidate that got as far as a replay or the memory check is nearer than any that does not divide.
-    miss = min(
-        pruned,
-        key=lambda one: (
-            one.rule != rules.REFUSED,
-            one.excess or math.inf,
-            one.rule == rules.DUPLICATE,
-            -len(one.settings),
-        ),
-    )
-    return InputError(
-        f"no plan is feasible: {rule} removed the most, {count:,} of {counts.total():,} candidates; "
-        f"the nearest miss, {label_of(miss.settings)}, fails on {miss.rule}: {miss.reason}"
-        + _WAYS_ROUND.get(miss.rule, "")
-    )

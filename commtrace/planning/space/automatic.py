@@ -10,23 +10,34 @@ from commtrace.replay.builders.contract import missing_facts_error
 from commtrace.replay.compute.rates import is_measured
 from commtrace.replay.schedulers import SCHEDULER_NAMES
 from commtrace.runtime.errors import UsageError
-from commtrace.training.frameworks import framework_named
+from commtrace.training.frameworks import framework_named, framework_of
 from commtrace.training.job import Job
 from commtrace.training.names import choices_of
-from commtrace.training.schedules import schedules
 from commtrace.training.totals import params_of
 
 # As a value of `recompute` or `recompute_layers`: as little as fits in memory. More would only be slower.
 LEAST = "least"
 
+EVERY_REPLICA = 2**20  # As a value of `shard_size`.
+# Where each of the settings that a framework `varies` changes anything.
+APPLIES = {
+    "token_dispatcher": "ep>1",
+    "overlap_ep": "ep>1",
+    "pipeline_schedule": "pp>1",
+    "shard_size": "zero=3 dp>64",
+    "hpz": "zero=3 dp>8",
+}
+
 _MIN_CONTEXT_TOKENS = 4096  # With fewer per rank, attention is too short to hide the ring.
-_MAX_MICRO_BATCH_TOKENS = 32_768  # Matmuls are at their best well before this.
+# Matmuls are at their best well before this. Experts hold each token several times over, and get half.
+_MAX_MICRO_BATCH_TOKENS = 32_768
 _USUAL_MOST_STAGES = 16  # Llama 3 405B ran on 16.
 _PARAMS_PER_STAGE = 16e9  # What eight 40 GB GPUs hold with their optimizer state; larger models get more stages.
 _FIXED = {
     "node_gbps": [100.0 * 2**power for power in range(6)],
     "bucket_bytes": [2**power for power in range(24, 31)],
     "oversubscription": [1.0, 2.0, 4.0],
+    "etp": [1],
     "recompute": [LEAST],
     "recompute_layers": [LEAST],
 }
@@ -35,16 +46,18 @@ _FIXED = {
 def default_dimensions(recorded: Recorded) -> list[str]:
     """What the grid varies unasked: whatever the input can answer and the framework can switch."""
     names = ["gpu", "gpus"] if recorded.facts.global_batch else ["gpu"]
-    if not (job := recorded.job):
+    if not recorded.job:
         return names
     splits = {
         *framework_named(recorded.facts.framework).splits,
         *(name for name in ("vpp", "cp") if recorded.values[name] > 1),
     }
-    if schedules()[job.pipeline.schedule].vpp:  # Its schedule fixes the number of chunks.
-        splits -= {"vpp"}
     names += ["micro_batch", "zero", "recompute", *(name for name in ("tp", "pp", "vpp", "cp") if name in splits)]
-    return [*names, "ep"] if recorded.values.get("experts", 1) > 1 else names
+    has_experts, varies = recorded.values.get("experts", 1) > 1, framework_of(recorded.facts).varies
+    names += [name for name in varies if has_experts or APPLIES[name] != "ep>1"]
+    # Experts are small, so where nothing speaks for splitting them, they are not.
+    names += ["ep", *["etp"] * ("token_dispatcher" in varies and recorded.values["tp"] == 1)] * has_experts
+    return names + ["precision"] * (not recorded.is_real and recorded.facts.precision is None)
 
 
 def automatic_values(name: str, recorded: Recorded) -> list[Any]:
@@ -60,6 +73,13 @@ def automatic_values(name: str, recorded: Recorded) -> list[Any]:
         return sorted(
             {*(framework_named(recorded.facts.framework).zero_stages or [max(1, stage)]), *([stage] if stage else [])}
         )
+    if name in (varies := framework_of(recorded.facts).varies):
+        own = [recorded.values[name]] if name in recorded.values else []
+        return list(
+            dict.fromkeys([*(EVERY_REPLICA if name == "shard_size" and not v else v for v in varies[name]), *own])
+        )
+    if name == "precision" and not recorded.is_real:
+        return ["bf16", "fp8"]
     if name == "global_batch" and (batch := recorded.facts.global_batch):
         return _doublings(batch, batch / 4, batch * 8)
     if values := _FIXED.get(name) or choices_of(name):
@@ -108,8 +128,7 @@ def _sizes(name: str, job: Job, experts: int) -> Iterable[int]:
             return (1, 2, 4, 8)
         case "pp":
             most = max(_USUAL_MOST_STAGES, job.mesh.pp, params_of(job.model).total / _PARAMS_PER_STAGE)
-            uneven = _doublings(1, 1, layers / 2) if layers % job.pipeline.chunks else []
-            return [size for size in (*_divisors(layers), *uneven) if size <= most]
+            return [size for size in (*_divisors(layers), *_doublings(1, 1, layers / 2)) if size <= most]
         case "vpp":  # Five chunks leave a fifth of the bubble, at five times the sends.
             return (1, 2, 3, 4, 5)
         case "cp":
@@ -117,7 +136,8 @@ def _sizes(name: str, job: Job, experts: int) -> Iterable[int]:
         case "ep":
             return _divisors(experts)
         case _:
-            return _doublings(1, 1, max(2 * job.recipe.sequences, _MAX_MICRO_BATCH_TOKENS / seq))
+            tokens = _MAX_MICRO_BATCH_TOKENS / (2 if experts > 1 else 1)
+            return _doublings(1, 1, max(2 * job.recipe.sequences, tokens / seq))
 
 
 def _divisors(number: int) -> list[int]:

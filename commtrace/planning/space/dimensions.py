@@ -18,8 +18,31 @@ from commtrace.runtime.values import Marks
 from commtrace.trace.vocabulary import fact_value, terms
 
 # Outermost first: what rules out most comes early, and what no rule reads comes last.
-_FIRST = ("gpus", "global_batch", "tp", "cp", "pp", "ep", "micro_batch", "vpp", "zero")
-_LAST = ("gpu", "recompute", "recompute_layers", "fabric", "node_gbps", "oversubscription", "nodes_per_rack", SCHEDULER)
+_FIRST = (
+    "gpus",
+    "global_batch",
+    "tp",
+    "cp",
+    "pp",
+    "etp",
+    "ep",
+    "micro_batch",
+    "overlap_ep",
+    "pipeline_schedule",
+    "vpp",
+    "zero",
+)
+_LAST = (
+    "precision",
+    "gpu",
+    "recompute",
+    "recompute_layers",
+    "fabric",
+    "node_gbps",
+    "oversubscription",
+    "nodes_per_rack",
+    SCHEDULER,
+)
 # Columns of a shortlist that are for people.
 _NOTES = ("#", "name", "note", "notes", "comment", "comments", "remarks")
 _GRID_REACH = 4  # The GPU count goes this many times below and above the one that the question points to.
@@ -85,7 +108,10 @@ def _defaults(question: Question, recorded: Recorded, given: dict[str, Any]) -> 
         layout = balanced_layout(fixed["gpus"]) if unplaced else {}
         return fixed | layout | {"global_batch": AUTO} | ({"micro_batch": AUTO} if recorded.job else {})
     partial = {"recompute": "full"} if "recompute_layers" in given else {}
-    return fixed | dict.fromkeys(default_dimensions(recorded), AUTO) | partial
+    names = default_dimensions(recorded)
+    if all(name in given for name in names if name in LAYOUT):  # A layout that is given whole keeps its settings too.
+        names = [name for name in names if name in (*LAYOUT, "gpu", "gpus")]
+    return fixed | dict.fromkeys(names, AUTO) | partial
 
 
 def _automatic_counts(question: Question, recorded: Recorded, speed_up: float) -> list[int]:
@@ -94,6 +120,8 @@ def _automatic_counts(question: Question, recorded: Recorded, speed_up: float) -
         return gpu_counts(recorded, gpus, min(_MAX_GPUS, gpus * _SCALE_REACH) if gpus < _MAX_GPUS else gpus)
     aim = min(gpus * speed_up, _MAX_GPUS)
     low, high = aim / _GRID_REACH, aim * _GRID_REACH
+    if not recorded.is_real:
+        return gpu_counts(recorded, max(gpus / 2, aim / _GRID_REACH), aim * 2 * (_GRID_REACH if question.budget else 1))
     if question.deadline:
         low /= 2  # Of the newest GPUs, far fewer meet it.
     elif question.budget:

@@ -2,9 +2,11 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 
+import msgspec
+
 from commtrace.planning.cost.allocation import Allocation, Total
 from commtrace.planning.cost.bill import Plan
-from commtrace.planning.results import Answer
+from commtrace.planning.results import Answer, Offer
 from commtrace.planning.space.candidate import label_of
 from commtrace.planning.wording import (
     LEGEND,
@@ -47,6 +49,8 @@ from commtrace.runtime.units import (
 )
 from commtrace.runtime.words import counted, joined, listed
 from commtrace.trace.facts import spell
+from commtrace.training.frameworks import framework_named
+from commtrace.training.launch import Launch
 
 _MOST_DOTS, _MOST_ROWS, _MOST_PRUNED = 2000, 300, 50
 _MOST_TIED, _VISIBLE_SHARE = 3, 0.005
@@ -54,13 +58,15 @@ _DOTS_WITHIN = 3  # Times the frontier's slowest and dearest plan. Worse ones wo
 
 
 def lay_out(answer: Answer) -> Document:
+    source = f"a run on {run_text(answer.run)}" if answer.baseline else "no run"
     return Document(
         command="plan",
         title=goal_text(answer),
-        subtitle=f"From a run on {run_text(answer.run)}; {answer.pricing} prices",
+        subtitle=f"From {source}; {answer.pricing} prices",
         answer=list(_verdict(answer)),
         figures=list(_figures(answer)),
         sections=[
+            _offers(answer),
             _alternatives(answer),
             _sweep(answer),
             _frontiers(answer),
@@ -70,7 +76,7 @@ def lay_out(answer: Answer) -> Document:
             section(
                 "Assumptions",
                 Notes(answer.assumptions, "What the plans assume"),
-                facts_fields("The recorded run", answer.run, {}),
+                facts_fields("The recorded run" if answer.baseline else "The job", answer.run, {}),
             ),
         ],
         warnings=answer.warnings,
@@ -81,9 +87,11 @@ def _verdict(answer: Answer) -> Iterator[str]:
     best, safe = answer.best, answer.safe
     yield f"{goal_text(answer)}: {summary_of(best, answer.baseline)}."
     yield f"Its layout is {layout_of(best, answer.baseline)}."
+    if answer.effort.mode == "grid":
+        yield answer.why
     yield from answer.caveats
-    if answer.ties:
-        yield f"It ties with {counted(answer.ties, 'other plan')}, as far as the models can tell."
+    if answer.tied:
+        yield f"Within the error, it ties with {listed([hardware_of(plan) for plan in answer.tied[:_MOST_TIED]])}."
     if safe:
         yield f"To stay within your limits even at the slow end of the range, take {summary_of(safe)}."
     if not answer.effort.exact:
@@ -92,15 +100,18 @@ def _verdict(answer: Answer) -> Iterator[str]:
 
 def _figures(answer: Answer) -> Iterator[Figure]:
     best = answer.best
-    low, high = best.time_low_s / best.time_s, best.time_high_s / best.time_s
+    low, high = best.time_low_s, best.time_high_s
     span = f"likely {format_duration(best.time_low_s)} to {format_duration(best.time_high_s)}"
     yield Figure("time", format_duration(best.time_s), span * (low < high), PREDICTED)
     if best.usd:
-        span = f"likely {format_usd(best.usd * low)} to {format_usd(best.usd * high)}"
+        span = f"likely {format_usd(best.usd_low)} to {format_usd(best.usd_high)}"
         yield Figure("cost", format_usd(best.usd), span * (low < high), PREDICTED)
     else:
         yield Figure("cost", "no price is known")
     yield Figure("step", format_seconds(best.step_s), _steps(best), PREDICTED)
+    every = format_duration(best.checkpoint_interval_s)
+    stops = f"about {format_number(best.failures + best.evictions)} stops; checkpoint every {every}"
+    yield Figure("goodput", format_percent(best.goodput), stops, PREDICTED)
     if best.kwh:
         yield Figure("energy", f"{format_number(best.kwh)} kWh", "of the GPUs", PREDICTED)
     if best.memory_bytes:
@@ -115,12 +126,47 @@ def _figures(answer: Answer) -> Iterator[Figure]:
 def _steps(plan: Plan) -> str:
     """What the time is made of, but for parts that do not show in it."""
     startup_s = plan.first_step_s - plan.step_s if plan.first_step_s else 0.0
-    lost = f"stalls and about {format_number(plan.evictions)} evictions" if plan.evictions else "stalls as recorded"
-    parts = {"start-up": startup_s, lost: plan.time_s - startup_s - plan.steps * plan.step_s}
+    stalls_s = (plan.time_s - startup_s) * plan.goodput - plan.steps * plan.step_s
+    parts = {"start-up": startup_s, "stalls as recorded": stalls_s}
     more = (f"{format_duration(s)} for {name}" for name, s in parts.items() if s > _VISIBLE_SHARE * plan.time_s)
     return joined(
         (plan.tokens_per_s and f"{format_count(plan.tokens_per_s)} tokens/s", counted(plan.steps, "step"), *more)
     )
+
+
+def _offers(answer: Answer) -> Section:
+    def usd(offer: Offer) -> Cell:
+        span = f" ({format_count(offer.usd_low)} to {format_count(offer.usd_high)})" * (offer.usd_low != offer.usd_high)
+        return Cell(format_usd(offer.usd) + span if offer.usd else "-", offer.usd)
+
+    rows: list[Row] = [
+        [
+            *(hardware_of(offer), offer.precision or ""),
+            brief_layout_of(
+                msgspec.structs.replace(offer, settings=offer.settings | {"precision": None}), answer.baseline
+            ),
+            whole(round(offer.tokens_per_s_per_gpu) if offer.tokens_per_s_per_gpu else None),
+            whole(round(offer.flops_per_s_per_gpu / 1e12) if offer.flops_per_s_per_gpu else None),
+            number(offer.time_s, format_duration),
+            usd(offer),
+            Cell(offer.remark, tone="plain") if offer.remark else "",
+        ]
+        for offer in answer.by_gpu
+    ]
+    columns = ["<GPUs", "<in", "<layout?", "tokens/s", "TFLOP/s", "time", "cost (likely)", "<"]
+    note = f"Rates are of one GPU. {LEGEND}."
+    return section("The best on each GPU", Table(columns, rows if rows[1:] else [], note=note), tag=PREDICTED)
+
+
+def _launch(launch: Launch | None, title: str, short: bool = True) -> Iterator[Code]:
+    if launch:
+        exports = (f"export {name}={value}" for name, value in launch.environment.items())
+        arguments = " \\\n".join(launch.arguments)
+        yield Code(f"{title}, with {framework_named(launch.framework).title}", "\n".join([*exports, arguments]), short)
+        yield Code(
+            "DeepSpeed config", json.dumps(launch.deepspeed_config, indent=2) if launch.deepspeed_config else "", short
+        )
+        yield Code("Remove from the recorded run's settings, if they are there", "\n".join(launch.remove), short)
 
 
 def _sweep(answer: Answer) -> Section:
@@ -131,8 +177,8 @@ def _sweep(answer: Answer) -> Section:
     if swept := {"scale": ("gpu", "gpus"), "batch": ("global_batch",)}.get(answer.effort.mode):
         fastest = {tuple(plan.settings.get(name, 0) for name in swept): plan for plan in reversed(plans)}
         plans = [fastest[key] for key in sorted(fastest)]
-    one_type = {plan.settings["gpu"] for plan in plans} == {baseline.settings["gpu"]}
-    gpu_s = baseline.settings["gpus"] * baseline.time_s
+    one_type = baseline and {plan.settings["gpu"] for plan in plans} == {baseline.settings["gpu"]}
+    gpu_s = baseline.settings["gpus"] * baseline.time_s if baseline else 0.0
     rows: list[Row] = [
         [
             *(hardware_of(plan), brief_layout_of(plan, baseline)),
@@ -221,7 +267,7 @@ def _gpu_types(answer: Answer) -> Section:
         rows if len(rows) > 1 else [],
         f"GPU types at the same deadline, {format_duration(answer.goal.deadline_s or answer.best.time_s)}",
         "At its break-even price, a type's best plan would cost as much as the best on any other type.",
-        short=sum(entry.in_time for entry in answer.break_even) > 1,
+        short=False,
     )
     return section("GPU types", table)
 
@@ -231,7 +277,6 @@ def _winner(answer: Answer) -> Section:
         times = (number(time_s, format_duration) for time_s in (row.time_s, row.first_step_s))
         return [whole(row.gpus), *times, number(row.kwh, format_number), number(row.usd, format_usd)]
 
-    launch = answer.launch
     return section(
         "The best plan",
         Table(
@@ -242,8 +287,8 @@ def _winner(answer: Answer) -> Section:
             total=["total", "", "", "", *figures(answer.allocation_total)],
             short=len(answer.allocation) > 1,
         ),
-        Code("Megatron arguments", " \\\n".join(launch.megatron_arguments or ())),
-        Code("DeepSpeed config", json.dumps(launch.deepspeed_config, indent=2) if launch.deepspeed_config else ""),
+        *_launch(answer.launch, "To launch it"),
+        *_launch(answer.safe_launch, "To launch the safe plan", short=False),
     )
 
 

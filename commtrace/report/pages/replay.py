@@ -1,11 +1,20 @@
 from collections.abc import Iterator
+from typing import Any
 
 from commtrace.replay.prediction import Prediction
 from commtrace.replay.scheduling import ScheduledPrediction
 from commtrace.report.document import PREDICTED, Document, Figure, Notes, section
 from commtrace.report.sections.assumptions import facts_fields
 from commtrace.report.sections.breakdown import parts_table
-from commtrace.report.sections.prediction import cost_figure, effects_table, memory_table, parts_of, sentence_of, trust
+from commtrace.report.sections.prediction import (
+    cost_figure,
+    effects_table,
+    memory_table,
+    parts_of,
+    per_gpu_text,
+    sentence_of,
+    trust,
+)
 from commtrace.report.sections.run import run_text
 from commtrace.report.sections.scheduling import schedulers_section
 from commtrace.runtime.units import format_bytes, format_count, format_percent, format_seconds
@@ -34,8 +43,9 @@ def lay_out(prediction: ScheduledPrediction) -> Document:
     )
 
 
-def _mfu(mfu: float | None) -> str:
-    return f"MFU {format_percent(mfu)}" if mfu else ""
+def _mfu(mfu: float | None, facts: dict[str, Any]) -> str:
+    peak = f" of the {facts['precision']} peak" if facts.get("precision") not in (None, "bf16", "fp16") else ""
+    return f"MFU {format_percent(mfu)}{peak}" if mfu else ""
 
 
 def _figures(prediction: Prediction) -> Iterator[Figure]:
@@ -44,20 +54,22 @@ def _figures(prediction: Prediction) -> Iterator[Figure]:
         prediction.unfitted_step_s,
         prediction.logger_off_step_s,
     )
-    detail = _mfu(prediction.mfu)
+    detail = _mfu(prediction.mfu, prediction.target)
     yield Figure("as logged" if unlogged_s else "predicted", format_seconds(prediction.step_s), detail, PREDICTED)
     if unlogged_s:
         yield Figure("logger off", format_seconds(unlogged_s), "with overlap modelled", PREDICTED)
     if measured_s:
-        yield Figure("measured", format_seconds(measured_s), _mfu(prediction.measured_mfu), "measured")
+        yield Figure("measured", format_seconds(measured_s), _mfu(prediction.measured_mfu, prediction.run), "measured")
     if measured_s and unfitted_s:
         error = format_percent(unfitted_s / measured_s - 1, signed=True)
         detail = f"before the fit, the models gave {format_seconds(unfitted_s)}: {error}"
     else:
         detail = "" if measured_s else "by the models alone; the input has no measured step"
-    yield Figure("baseline", format_seconds(prediction.baseline_step_s), detail, "modelled")
+    if measured_s or prediction.changed:
+        yield Figure("baseline", format_seconds(prediction.baseline_step_s), detail, "modelled")
     if prediction.tokens_per_s:
-        yield Figure("throughput", f"{format_count(prediction.tokens_per_s)} tokens/s", tag=PREDICTED)
+        each = per_gpu_text(prediction.tokens_per_s / (prediction.gpus or 1), prediction.flops_per_s_per_gpu)
+        yield Figure("throughput", f"{format_count(prediction.tokens_per_s)} tokens/s", each, PREDICTED)
     if cost := cost_figure(prediction):
         yield cost
     if memory := prediction.memory:

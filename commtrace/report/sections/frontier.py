@@ -57,7 +57,7 @@ def frontier_chart(
     lines: Mapping[str, Sequence[Plan]],
     measure: Measure,
     best: Plan,
-    baseline: Plan,
+    baseline: Plan | None,
     *,
     others: Sequence[Plan] = (),
     deadline_s: float | None = None,
@@ -68,7 +68,7 @@ def frontier_chart(
     drawn = [
         plan
         for plan in (best, baseline, *others, *(plan for own in lines.values() for plan in own))
-        if measure.of(plan)
+        if plan and measure.of(plan)
     ]
     unit_s, unit = charts.time_unit(best.time_s)
 
@@ -83,7 +83,8 @@ def frontier_chart(
         traces.append(series(name, plans, "lines+markers", marker=marker, line=steps))
     ring = {"color": "ink", "line": {"width": 1.8, "color": "ink"}}
     span = charts.error_bars([best.time_s / unit_s], [best.time_low_s / unit_s], [best.time_high_s / unit_s], "ink")
-    traces.append(series("recorded", [baseline], marker={"symbol": "x-thin", "size": 11, **ring}))
+    if baseline:
+        traces.append(series("recorded", [baseline], marker={"symbol": "x-thin", "size": 11, **ring}))
     traces.append(
         series("best, with its range", [best], marker={"symbol": "circle-open", "size": 17, **ring}, error_x=span)
     )
@@ -98,13 +99,17 @@ def frontier_chart(
     return Chart(title, traces if any(lines.values()) else [], layout, note)
 
 
-def _hover(plan: Plan, baseline: Plan) -> str:
+def _hover(plan: Plan, baseline: Plan | None) -> str:
     figures = f"{format_duration(plan.time_s)}, {format_usd(plan.usd)}, {format_number(plan.kwh)} kWh"
     return f"{hardware_of(plan)}\n{brief_layout_of(plan, baseline)}\n{figures}"
 
 
 def plans_table(
-    title: str, plans: Iterable[tuple[str, Plan]], baseline: Plan, folded: bool = False, short: bool | int = False
+    title: str,
+    plans: Iterable[tuple[str, Plan]],
+    baseline: Plan | None,
+    folded: bool = False,
+    short: bool | int = False,
 ) -> Table:
     rows: list[Row] = [
         [

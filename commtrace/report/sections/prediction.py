@@ -30,6 +30,11 @@ def likely(prediction: Prediction) -> str:
     return f"likely {low} to {high}" if low != high else ""
 
 
+def per_gpu_text(tokens_per_s: float, flops_per_s: float | None) -> str:
+    rates = (f"{tokens_per_s:,.0f} tokens/s", flops_per_s and f"{flops_per_s / 1e12:,.0f} TFLOP/s")
+    return f"{joined(rates, ' and ')} a GPU"
+
+
 def reference_s(prediction: Prediction) -> float:
     return prediction.measured_step_s or prediction.baseline_step_s
 
@@ -51,6 +56,8 @@ def sentence_of(what_if: Prediction, baseline: Prediction | None = None) -> str:
     step = format_seconds(what_if.step_s) + (f" ({span})" if (span := likely(what_if)) else "")
     if not what_if.changed:
         text = f"As recorded, a step takes {step}"
+        if not what_if.measured_step_s and what_if.builder == "facts":
+            text = f"{_on_hardware(what_if) or 'As described'}, by the models alone, a step would take {step}"
     else:
         text = f"With {change_of(what_if)}"
         if {"gpu", "gpus"} & set(what_if.changed) and set(what_if.changed) <= set(HARDWARE_FACTS):

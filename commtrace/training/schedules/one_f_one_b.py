@@ -6,15 +6,14 @@ from itertools import chain
 from commtrace.training.schedules import Pass, Pipeline, Schedule, Slot
 
 
-def _round_size(pipeline: Pipeline) -> int:
+def round_size(pp: int, micro_batches: int) -> int:
     """Micro-batches that go through one chunk before the next: pp, or the next size that divides the step."""
-    m = pipeline.micro_batches
-    return next((size for size in range(pipeline.pp, m) if m % size == 0), m)
+    return next((size for size in range(pp, micro_batches) if micro_batches % size == 0), micro_batches)
 
 
 @lru_cache(maxsize=8)
 def _passes(pipeline: Pipeline, kind: Pass) -> list[Slot]:
-    size, forward = _round_size(pipeline), kind in (Pass.FORWARD, Pass.PAIRED_FORWARD)
+    size, forward = round_size(pipeline.pp, pipeline.micro_batches), kind in (Pass.FORWARD, Pass.PAIRED_FORWARD)
     chunks = range(pipeline.vpp)[:: 1 if forward else -1]
     rounds = range(0, pipeline.micro_batches, size)
     return [(kind, chunk, first + n) for first in rounds for chunk in chunks for n in range(size)]
@@ -30,7 +29,7 @@ def _alternating(pipeline: Pipeline, warm_up: int) -> list[Slot]:
 def one_f_one_b(pipeline: Pipeline, stage: int) -> list[Slot]:
     """A pair's passes must be of two micro-batches, which takes one more in the warm-up."""
     later_stages = pipeline.pp - stage - 1
-    interleaved = 2 * later_stages + (pipeline.vpp - 1) * _round_size(pipeline)
+    interleaved = 2 * later_stages + (pipeline.vpp - 1) * round_size(pipeline.pp, pipeline.micro_batches)
     return _alternating(pipeline, (interleaved if pipeline.vpp > 1 else later_stages) + pipeline.pairs)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from commtrace.hardware.catalog import Catalog
 from commtrace.replay.builders.contract import Forecast, Setup, missing_facts_error
 from commtrace.replay.builders.program.anchor import anchor
+from commtrace.replay.builders.program.bound import LayerTimes
 from commtrace.replay.builders.program.stand_ins import GUESSED_WORK_UNCERTAINTY, with_stand_ins
 from commtrace.replay.builders.program.step import Scaling, Step
 from commtrace.replay.compute import offload
@@ -73,12 +74,11 @@ class ProgramBuilder:
         job, gpu = job_of(target.facts), target.cluster.gpu
         cluster = target.cluster if gpu else msgspec.structs.replace(target.cluster, gpu=self.recorded.cluster.gpu)
         step = Step.of(job, cluster, self._constants, target.stage_gpus)
-        carried, fit = self._carried(target), self._anchor.fit
-        workload = step.workload(Scaling(fit.compute**carried, fit.comm**carried))
+        workload = step.workload(fit := self._fit_for(target))
         stalls_s = self._stalls_s(job, workload)
         offload_uncertain_s = offload.UNCERTAINTY * abs(step.offload_s - self._offload_s)
         guessed_s = self._guessed_gain_s(job, workload)
-        further = {offload.ASSUMPTION: offload_uncertain_s, _CARRIED_IN_PART: carried < 1 and fit != Scaling()}
+        further = {offload.ASSUMPTION: offload_uncertain_s, _CARRIED_IN_PART: fit != self._anchor.fit}
         return Forecast(
             step.with_stall(workload, stalls_s[0]) if stalls_s[0] else workload,
             shorter_s=stalls_s[0] - min(stalls_s) + min(offload_uncertain_s, step.offload_s) + guessed_s / 2,
@@ -92,6 +92,12 @@ class ProgramBuilder:
             assumptions=(*self._assumptions, *(text for text, applies in further.items() if applies)),
             warnings=tuple(self._warnings()),
         )
+
+    def layer_times(self, target: Setup) -> LayerTimes:
+        return LayerTimes(job_of(target.facts), target.cluster, self._constants, self._fit_for(target))
+
+    def _fit_for(self, target: Setup) -> Scaling:
+        return Scaling(*(factor ** self._carried(target) for factor in self._anchor.fit))
 
     def _carried(self, target: Setup) -> float:
         """A run's distance from the models is mostly its software's. Each generation has kernels of its own."""

@@ -67,9 +67,19 @@ class _Blocking(NamedTuple):
     hideable_s: Mapping[tuple[Column, str], float]  # By the kernels beside which it can run.
 
 
+class Parts(NamedTuple):
+    """Of a pass. The last two run beside the rest."""
+
+    compute_s: float
+    exposed: Costs
+    host_s: float
+    copy_s: float
+
+
 class Pricer:
     def __init__(self, job: Job, cluster: Cluster, constants: Constants) -> None:
         self._job, self._cluster, self._constants = job, cluster, constants
+        self._launch_s = by_library(constants.host_s, job.kernels) * (not job.kernels.are_graphed)
         self._gpus = min(job.mesh.gpus, cluster.domain_gpus)  # All that a group's placement asks of the job's size.
         self._slowest = slowest_of(job.mesh.gpus, job.sharding.meets_every_layer, constants)
 
@@ -81,7 +91,7 @@ class Pricer:
             chunk.traffic,
             kind.phases,
         )
-        compute_s, costs = self._alone(chunk, phases)
+        compute_s, costs = self.alone(chunk, phases)
         if kind in (Pass.PAIRED_FORWARD, Pass.PAIRED_BACKWARD):
             compute_s += slowdown * self._hide_experts(costs, chunk)
         beside_s = once_s = 0.0
@@ -122,8 +132,13 @@ class Pricer:
         assert self._cluster.gpu
         return kernel_times(works, self._cluster.gpu, self._job.kernels, self._constants)
 
-    def _alone(self, chunk: Chunk, phases: tuple[Phase, ...]) -> tuple[float, Costs]:
-        """A pass's compute, and what stays exposed of the transfers that block it."""
+    def alone(self, chunk: Chunk, phases: tuple[Phase, ...]) -> tuple[float, Costs]:
+        """A pass's compute, with its waits for the host, and what stays exposed of the transfers that block it."""
+        compute_s, costs, host_s, copy_s = self.parts(chunk, phases)
+        exposed_s = sum(cost.comm_s for cost in costs.values())
+        return max(beside_host_s(compute_s + exposed_s, host_s), copy_s) - exposed_s, costs
+
+    def parts(self, chunk: Chunk, phases: tuple[Phase, ...]) -> Parts:
         job, constants, works = self._job, self._constants, sum((chunk.work[phase] for phase in phases), ())
         busy_s, attention_s, launches, copied_bytes = self._times(works)
         blocking = _blocking(_collectives(works), self._gpus, self._cluster)
@@ -138,15 +153,12 @@ class Pricer:
             if hidden_s := min(share * hideable_s, room_s):
                 costs[column] = costs[column].hiding(hidden_s)
                 compute_s += constants.overlap_slowdown * hidden_s
-        exposed_s = sum(cost.comm_s for cost in costs.values())
         launches += _LAUNCHES_PER_CALL * sum(cost.calls for cost in costs.values())
-        host_s = 0.0 if job.kernels.are_graphed else launches * by_library(constants.host_s, job.kernels)
-        pass_s = max(beside_host_s(compute_s + exposed_s, host_s), host_copy_s(copied_bytes, self._cluster))
-        return pass_s - exposed_s, costs
+        return Parts(compute_s, costs, launches * self._launch_s, host_copy_s(copied_bytes, self._cluster))
 
     def _hide_experts(self, costs: Costs, chunk: Chunk) -> float:
         """Takes a pair's share out of the expert traffic in `costs`, and gives how much that was."""
-        pair = [self._alone(chunk, kind.phases) for kind in (Pass.FORWARD, Pass.BACKWARD)]
+        pair = [self.alone(chunk, kind.phases) for kind in (Pass.FORWARD, Pass.BACKWARD)]
         traffic_s = sum(cost.comm_s for _, own in pair for column, cost in own.items() if column.role == Role.EP)
         share = (
             min(self._constants.pair_hidden, sum(compute_s for compute_s, _ in pair) / traffic_s) if traffic_s else 0.0

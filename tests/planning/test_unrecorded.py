@@ -1,0 +1,67 @@
+"""Plans and replays from a model's name alone."""
+
+import json
+
+import pytest
+from pytest import approx
+
+from commtrace import api
+
+SPACE = {"model": "llama3-8b", "gpu": "a100,h100,h800", "gpus": 16, "pp": 1, "micro_batch": 1}
+
+
+@pytest.fixture(scope="module")
+def answer():
+    return api.plan(tokens="10B", space=SPACE)
+
+
+def test_no_saving_is_claimed_against_a_run_that_never_was(answer):
+    assert answer.baseline is None and answer.least_change is None and answer.launch.remove == []
+    assert "seq=4096, global_batch=1024" in answer.assumptions[0]
+    assert answer.best.step_high_s > 1.25 * answer.best.step_s
+
+
+def test_each_gpu_has_a_row_for_each_precision_that_it_can_run(answer):
+    rows = {(offer.gpu, offer.precision): offer for offer in answer.by_gpu}
+    assert set(rows) == {("a100-sxm-80gb", "bf16")} | {(g, p) for g in ("h100-sxm", "h800") for p in ("bf16", "fp8")}
+    assert (rows["h800", "fp8"].usd, rows["h800", "fp8"].remark) == (None, "no on-demand price")
+    row = rows["h100-sxm", "bf16"]
+    assert row.tokens_per_s_per_gpu == approx(1024 * 4096 / row.step_s / 16)
+    # 6 FLOPs for each of 7.5 B weights past the embedding, and causal attention over 4,096 tokens in 32 layers.
+    assert row.flops_per_s_per_gpu / row.tokens_per_s_per_gpu == approx(6 * 7.505e9 + 6 * 32 * 4096 * 4096, rel=0.07)
+    assert row.usd_low < row.usd == approx(16 * 6.16 * row.time_s / 3600) and row.usd < row.usd_high
+
+
+def test_a_replay_takes_the_quickest_layout_unless_it_is_given_one():
+    asked = {"model": "llama3-8b", "gpu": "h100", "gpus": 16}
+    free, split = api.replay(what_if=asked), api.replay(what_if=asked | {"tp": 8, "pp": 2})
+    assert (split.target["tp"], split.target["pp"]) == (8, 2)
+    assert free.fits and free.step_s < split.step_s
+
+
+def test_a_hugging_face_config_alone_is_a_job(write, answer):
+    shape = {"num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 14336, "vocab_size": 128256}
+    heads = {"num_attention_heads": 32, "num_key_value_heads": 8, "tie_word_embeddings": False}
+    config = write(json.dumps({"model_type": "llama"} | shape | heads), "config.json")
+    space = {name: value for name, value in SPACE.items() if name != "model"}
+    assert api.plan(config, tokens="10B", space=space).best.usd == approx(answer.best.usd)
+
+
+def test_61_layers_get_a_pipeline():
+    space = {"model": "deepseek-v3", "gpu": "b200", "gpus": 256, "tp": 1, "ep": 8, "precision": "fp8"}
+    answer = api.plan(tokens="1T", space=space)
+    (layout,) = (text for text in answer.launch.arguments if "layout" in text)
+    assert answer.best.settings["pp"] > 1 and layout.count("|") + 1 >= answer.best.settings["pp"]
+
+
+def test_too_few_gpus_name_a_count_that_would_do():
+    with pytest.raises(api.InputError, match=r"nearest miss.*--gpus (16|32) would do"):
+        api.plan(tokens="1B", space={"model": "llama3-70b", "gpu": "h100", "gpus": 8})
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "near"), [("model", "lama3-8b", "llama3-8b"), ("framework", "titan", "torchtitan")]
+)
+def test_an_unknown_name_lists_the_near_ones(name, typed, near):
+    with pytest.raises(api.CommtraceError, match=near):
+        api.plan(tokens="1B", space=SPACE | {name: typed})
