@@ -27,6 +27,7 @@ SAMPLE_LOGS = (
 LAYOUT = ("gpus", "tp", "pp", "vpp", "micro_batch", "recompute")
 CALCULON_PER_CPU_S = "47 to 72"  # Measured on another day; it is not a dependency.
 TARGET_PER_CPU_S, TARGET_DEEPSEEK_S, TARGET_REGRET, TARGET_GAP = 2500, 30, 0.08, 0.02
+TARGET_NETWORKS_S = 10
 SEARCH_SHARE, SEEDS = 0.1, 11
 
 
@@ -47,6 +48,15 @@ def speed() -> bool:
     wall_s = time.monotonic() - started_s
     print(f"DeepSeek-V3 on every GPU type: {effort.trials:,} replays, exact: {effort.exact}, {wall_s:.0f} s")
     return evaluated / cpu_s >= TARGET_PER_CPU_S and wall_s < TARGET_DEEPSEEK_S
+
+
+def networks() -> bool:
+    lists = {"node_gbps": "200..5000:200", "oversubscription": "1,2,3,4", "topology": "clos,rail-only"}
+    started_s = time.monotonic()
+    answer = api.network(LLAMA_70B, {"gpu": "h100", "gpus": 16_384} | lists, assume={"gpu": "a100"})
+    wall_s = time.monotonic() - started_s
+    print(f"{len(answer.designs)} network designs for 16,384 GPUs: {wall_s:.1f} s")
+    return wall_s < TARGET_NETWORKS_S
 
 
 def measured_families() -> dict[str, list[dict[str, str]]]:
@@ -105,10 +115,10 @@ def search(logs: tuple[tuple[Path, str], ...]) -> bool:
 
 
 @click.command(help=__doc__)
-@click.argument("parts", nargs=-1, type=click.Choice(["speed", "picks", "search"]))
+@click.argument("parts", nargs=-1, type=click.Choice(["speed", "networks", "picks", "search"]))
 @click.option("--log", "logs", multiple=True, type=(Path, str), help="A log and its GPU, in place of the samples.")
 def main(parts: tuple[str, ...], logs: tuple[tuple[Path, str], ...]) -> None:
-    runs = {"speed": speed, "picks": picks, "search": lambda: search(logs or SAMPLE_LOGS)}
+    runs = {"speed": speed, "networks": networks, "picks": picks, "search": lambda: search(logs or SAMPLE_LOGS)}
     if missed := [name for name in parts or runs if not runs[name]()]:
         raise SystemExit(f"short of the target: {', '.join(missed)}")
 

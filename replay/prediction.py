@@ -6,6 +6,7 @@ import msgspec
 
 from commtrace.replay.effects import Effect
 from commtrace.replay.memory_fit import MemoryFit
+from commtrace.replay.sites import SiteTraffic
 
 
 class Prediction(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,6 +32,7 @@ class Prediction(msgspec.Struct, frozen=True, kw_only=True):
     bubble_s: float
     unexplained_s: float
     stall_s: float  # What occasional slow steps add to the mean step, on top of `step_s`. Costs include it.
+    sites: SiteTraffic | None = None
 
     gpus: int | None
     billed_gpus: int | None

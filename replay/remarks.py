@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from commtrace.hardware.catalog import Catalog
 from commtrace.replay.builders.contract import Setup
-from commtrace.replay.collectives.caveats import link_caveats
+from commtrace.replay.collectives.caveats import link_caveats, pcie_limit
 from commtrace.replay.compute.rates import is_measured, relative_of
 from commtrace.replay.memory_fit import MemoryFit
 from commtrace.runtime.units import format_bytes, format_seconds, format_usd
@@ -19,6 +19,7 @@ def _usual_hardware(setup: Setup) -> str:
     """The hardware facts that matter to this setup but come from the catalog."""
     one_node = setup.facts.gpus is not None and setup.facts.gpus <= setup.cluster.domain_gpus
     names = setup.facts.lacks(*_NODE, *(() if one_node else _NETWORK))
+    names += setup.facts.lacks("nodes_per_rack") if setup.cluster.oversubscription > 1 and not one_node else []
     return describe({name: getattr(setup.cluster, name) for name in names})
 
 
@@ -41,6 +42,7 @@ def assumptions_of(recorded: Setup, target: Setup, stall_s: float, catalog: Cata
             lines.append(
                 f"No kernel was measured on {gpu.name}; it borrows from {relative_of(gpu).name}, with a wider range."
             )
+    lines += pcie_limit(target.cluster, target.world) + _of_sites(target)
     if target.cluster.calibration:
         lines.append("Transfers on the target follow the calibrated cluster file.")
     if recorded.facts.step_s is None:
@@ -56,6 +58,20 @@ def assumptions_of(recorded: Setup, target: Setup, stall_s: float, catalog: Cata
         else:
             lines.append(f"No price is known for {name}; add --price {name}=USD.")
     return lines
+
+
+def _of_sites(target: Setup) -> list[str]:
+    if not (sites := target.cluster.sites):
+        return []
+    how = {
+        True: "Gradients are reduced inside each site first, so only shards cross.",
+        False: "This framework's rings pass whole buffers between sites; hpz or shard_size keeps gathers inside one.",
+    }
+    return [
+        "No measurement backs several sites. Their link is taken to deliver its whole rate, with no losses.",
+        *[how[sites.reduces_within]] * (target.facts.across != "pp" and bool(target.facts.zero)),
+        *["The sites are taken to be next to each other; add --site-km."] * (target.facts.site_km is None),
+    ]
 
 
 def warnings_of(target: Setup, memory: MemoryFit | None, changed: Collection[str]) -> list[str]:

@@ -5,6 +5,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
+from typing import get_args
 
 import msgspec
 
@@ -25,12 +26,13 @@ from commtrace.replay.memory_fit import MemoryAnchor, MemoryFit
 from commtrace.replay.prediction import Prediction
 from commtrace.replay.recorded import check_possible, cluster_facts, recorded_run
 from commtrace.replay.remarks import assumptions_of, warnings_of
+from commtrace.replay.sites import traffic_of
 from commtrace.replay.uncertainty import amounts_of, combined, poor_fit, spreads_of
 from commtrace.replay.what_if import as_understood, changed_facts, changes_batch_per_gpu, in_catalog_names, target_facts
 from commtrace.replay.workload import Timeline, Workload
 from commtrace.runtime.errors import InputError
-from commtrace.runtime.units import SECONDS_PER_HOUR, format_bytes
-from commtrace.trace.facts import HARDWARE_FACTS, Facts, Origin
+from commtrace.runtime.units import SECONDS_PER_HOUR, format_bytes, format_seconds
+from commtrace.trace.facts import HARDWARE_FACTS, Facts, Origin, SiteAxis
 from commtrace.trace.model import Trace
 from commtrace.trace.steps import standing_of, step_stats
 from commtrace.training.defaults import shape_known
@@ -50,6 +52,7 @@ class Replay:
     builder: Builder
     forecast: Forecast
     timeline: Timeline
+    split_note: str | None = None  # Why it lies across the sites as it does, where that was left open.
 
     @cached_property
     def breakdown(self) -> Breakdown:
@@ -138,6 +141,8 @@ class Replayer:
         """`stage_gpus` names a GPU for each pipeline stage. The node and network stay those of the target's `gpu`."""
         what_if = self._with_cluster(what_if)
         facts = target_facts(self.recorded.facts, what_if, self.catalog)
+        if (facts.sites or 1) > 1 and not facts.across:
+            return self._better_split(what_if, run, stage_gpus)
         changed = changed_facts(self._as_understood, facts)
         if "gpu" not in changed and set(stage_gpus) - {facts.gpu}:
             changed.append("gpu")
@@ -152,6 +157,21 @@ class Replayer:
             kept = frozenset((name, value) for name, value in what_if.known().items() if name in self.event_what_ifs)
             forecast = self._carried_over(forecast, setup, kept)
         return Replay(setup, changed, builder, forecast, run(forecast.workload))
+
+    def _better_split(self, what_if: Facts, run: Engine, stage_gpus: Sequence[str]) -> Replay:
+        replays, outcomes = [], []
+        for across in get_args(SiteAxis):
+            try:
+                replays.append(self.replay(what_if.learn(Origin.DERIVED, across=across), run, stage_gpus))
+                outcomes.append(f"by {across} a step takes {format_seconds(replays[-1].timeline.step_s)}")
+            except InputError as error:
+                outcomes.append(str(error).partition(";")[0])
+        if not replays:
+            raise InputError(f"{', and '.join(dict.fromkeys(outcomes))}; use another count of sites, or another layout")
+        best = min(replays, key=lambda replay: replay.timeline.step_s)
+        return dataclasses.replace(
+            best, split_note=f"The sites split {best.setup.facts.across}: {'; '.join(outcomes)}."
+        )
 
     def layer_times(self, what_if: Facts) -> LayerTimes:
         """For a bound on the step of a run that is replayed from its facts."""
@@ -230,7 +250,8 @@ class Replayer:
             changed=list(dict.fromkeys([*replay.changed, *brought])),
             run=self.recorded.facts.known(),
             target={name: value for name, value in target.items() if value is not None},
-            assumptions=[*self._standing, *forecast.assumptions, *stated],
+            assumptions=[*self._standing, *forecast.assumptions, *filter(None, [replay.split_note]), *stated],
+            sites=traffic_of(forecast.workload, setup.facts, setup.cluster),
             warnings=[*self.trace.warnings, *self._warnings, *forecast.warnings, *warnings],
         )
 

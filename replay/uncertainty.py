@@ -26,6 +26,7 @@ _PER_DEFAULT = 0.01
 _NEW_MODEL = 0.12
 # Of the exposed communication that a what-if adds or removes; twice that on links unstated or unmeasured.
 _COLLECTIVE_MODEL = 0.2
+_NEW_NETWORK, _SITE_MODEL = 0.03, 0.3  # Where nothing was measured: of the step, and of what is newly exposed.
 # A run that the models miss by more than they usually do differs in some way that a what-if may not keep.
 _USUAL_MISS, _POOR_FIT, _POOREST_FIT, _NO_FIT = 0.15, 0.2, 0.1, 0.25
 
@@ -94,6 +95,10 @@ def amounts_of(recorded: Setup, target: Setup, changed: Collection[str], comm_sh
         }
     else:
         amounts = {}
+    if target.cluster.sites != recorded.cluster.sites:
+        amounts["several sites"] = _NEW_NETWORK + _SITE_MODEL * abs(comm_shift)
+    if target.cluster.topology != recorded.cluster.topology and target.spans_nodes:
+        amounts["another topology"] = _NEW_NETWORK
     return {name: float(amount) for name, amount in amounts.items() if amount}
 
 

@@ -3,13 +3,13 @@
 from commtrace.hardware.catalog import Catalog
 from commtrace.hardware.cluster import cluster_of
 from commtrace.runtime.errors import InputError, UsageError
-from commtrace.trace.facts import HARDWARE_FACTS, MODEL_FACTS, Facts, Origin, flag_of
+from commtrace.trace.facts import HARDWARE_FACTS, MODEL_FACTS, SITE_FACTS, Facts, Origin, flag_of
 from commtrace.trace.vocabulary import terms
 from commtrace.training.defaults import default_settings
 from commtrace.training.names import with_names_resolved, without_model
 from commtrace.training.schedules import schedules
 
-_NODE_FACTS = tuple(name for name in HARDWARE_FACTS if name not in ("gpu", "gpus"))
+_NODE_FACTS = tuple(name for name in HARDWARE_FACTS if name not in ("gpu", "gpus", *SITE_FACTS))
 _MEASUREMENTS = ("step_s", "steps", "peak_memory_bytes", "accumulation_steps")
 # What the recorded run says of each of these holds only while the facts beside it stay.
 _DEPENDENT = {

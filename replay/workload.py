@@ -85,6 +85,7 @@ class Transfers:
     route: Indices
     movable: Flags  # Asynchronous, so that a scheduler may reorder or split it.
     calls: Floats | None = None  # Collectives merged into it, whose latencies add up to its own. None is one each.
+    site_bytes: Floats | None = None  # What one group sends over a link between sites, one way.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

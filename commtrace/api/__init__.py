@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from commtrace.api._export import export
     from commtrace.api._hardware import hardware
     from commtrace.api._load import load
+    from commtrace.api._network import network
     from commtrace.api._parse import parse
     from commtrace.api._plan import plan
     from commtrace.api._replay import replay
@@ -37,6 +38,7 @@ __all__ = [
     "export",
     "hardware",
     "load",
+    "network",
     "parse",
     "plan",
     "replay",

@@ -3,10 +3,10 @@ from pathlib import Path
 
 from commtrace.api._hardware import CatalogSource, Prices, hardware
 from commtrace.hardware.catalog import Catalog
-from commtrace.hardware.cluster import Cluster, cluster_of
+from commtrace.hardware.cluster import Cluster, Link, cluster_of
 from commtrace.hardware.cluster_file import ClusterFile, read_cluster_file
 from commtrace.replay.collectives import Placement, collective_cost, fastest_s, placement_alone
-from commtrace.replay.collectives.caveats import caveats_of
+from commtrace.replay.collectives.caveats import caveats_of, is_capped_by_pcie, pcie_limit
 from commtrace.replay.collectives.placement import SMALLEST_NIC_GBPS
 from commtrace.replay.collectives.results import CollectiveTime, CollectiveTimes
 from commtrace.replay.what_if import target_facts
@@ -74,6 +74,8 @@ def _target(described: ClusterFile, given: Facts, catalog: Catalog) -> tuple[Fac
     """The file's facts with the given ones over them. Its calibration holds only for the hardware that it names."""
     if stray := [name for name in given.known() if name not in HARDWARE_FACTS]:
         raise UsageError(unknown_name("hardware fact", stray[0], HARDWARE_FACTS))
+    if (given.sites or described.facts.sites or 1) > 1:
+        raise UsageError("what crosses between sites depends on a job's layout; use `commtrace replay --sites`")
     own = target_facts(Facts(), described.facts, catalog)
     facts = target_facts(own, given, catalog)
     if facts.gpu is None and facts.backend != "gloo" and not described.calibration:
@@ -98,6 +100,7 @@ def _time_of(cluster: Cluster, op: Op, size_bytes: int, placement: Placement) ->
         algorithm=cost.algorithm,
         protocol=cost.protocol,
         link=cost.link if placement.ranks > 1 else None,
+        capped_by_pcie=cost.link == Link.NETWORK and is_capped_by_pcie(cluster),
     )
 
 
@@ -110,4 +113,4 @@ def _assumptions(stated: Facts, cluster: Cluster, placement: Placement) -> list[
         lines.append(f"The cluster is taken to be a usual one: {describe(usual)}.")
     if placement.racks > 1 and cluster.oversubscription > 1:
         lines.append("Ranks fill the racks in order, so a ring crosses each rack's uplink only once.")
-    return lines
+    return lines + pcie_limit(cluster, placement)

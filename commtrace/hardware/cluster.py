@@ -8,7 +8,7 @@ import msgspec
 
 from commtrace.hardware.catalog import Catalog, Gpu
 from commtrace.runtime.units import BYTES_PER_S_PER_GBPS
-from commtrace.trace.facts import Backend, Count, Facts, ScaleUp
+from commtrace.trace.facts import Backend, Count, Facts, NetworkTopology, ScaleUp
 from commtrace.trace.operations import Op
 
 _DEFAULT_GPUS_PER_NODE = 8
@@ -50,6 +50,20 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     measured: tuple[Correction, ...] = ()
 
 
+class Sites(msgspec.Struct, frozen=True, kw_only=True):
+    """Data centres, as one job lies across them."""
+
+    count: int
+    stride: int  # So many consecutive ranks share a site, and the next as many the next site.
+    bytes_per_s: float  # Between two, one way.
+    latency_s: float
+    senders: float  # The GPUs of one site that use the link at the same time.
+    reduces_within: bool  # The framework gathers and reduces inside each site, so that only the shards cross.
+
+    def site_of(self, rank: int) -> int:
+        return rank // self.stride % self.count
+
+
 class Cluster(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
     gpu: Gpu | None  # None for a CPU job, or a log that does not name its GPU.
     gpus_per_node: int
@@ -58,7 +72,9 @@ class Cluster(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
     node_gbps: float
     nodes_per_rack: int = _DEFAULT_NODES_PER_RACK
     oversubscription: float = 1.0
+    topology: NetworkTopology = "clos"
     backend: Backend = "nccl"
+    sites: Sites | None = None  # `Setup` adds them, since they depend on the job's layout.
     calibration: Calibration | None = None
 
     @property
@@ -90,7 +106,7 @@ class Cluster(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
 
     def facts(self) -> dict[str, object]:
         fields = msgspec.structs.asdict(self) | {"gpu": self.gpu and self.gpu.name}
-        return {name: value for name, value in fields.items() if name != "calibration"}
+        return {name: value for name, value in fields.items() if name not in ("calibration", "sites")}
 
 
 def cluster_of(facts: Facts, catalog: Catalog, calibration: Calibration | None = None) -> Cluster:
@@ -111,6 +127,7 @@ def cluster_of(facts: Facts, catalog: Catalog, calibration: Calibration | None =
         node_gbps=facts.node_gbps or usual_gbps,
         nodes_per_rack=facts.nodes_per_rack or _DEFAULT_NODES_PER_RACK,
         oversubscription=max(1.0, facts.oversubscription or 1.0),
+        topology=facts.topology or "clos",
         backend=backend,
         calibration=calibration,
     )

@@ -20,6 +20,7 @@ from commtrace.planning.prune.pruner import Pruner
 from commtrace.planning.question import GRID_TRIALS, SEARCH_TRIALS, Question
 from commtrace.planning.rank.goal import goal_of
 from commtrace.planning.rank.remarks import counts_by_rule
+from commtrace.planning.recorded import unsaid
 from commtrace.planning.results import Effort
 from commtrace.planning.space.candidate import Candidate, Key, fleet_of, key_of, label_of
 from commtrace.planning.space.dimensions import read_shortlist, space_of
@@ -29,7 +30,6 @@ from commtrace.runtime.output import Output
 from commtrace.runtime.progress import progress
 from commtrace.search.cache import write_cache
 from commtrace.search.optimisers import find_optimiser
-from commtrace.trace.facts import HARDWARE_FACTS
 
 _SETTLED_BY_PRUNER = ("global_batch", "vpp", "recompute", "recompute_layers")
 # A smaller space is replayed whole, so that every plan in it can be seen.
@@ -65,8 +65,8 @@ class Planner:
 
     def _baseline(self) -> Plan:
         # A cluster file describes the hardware on offer, which the recorded run may not have had.
-        own = self.subject.replayer.recorded.cluster.facts()
-        pinned = {name: own[name] for name in HARDWARE_FACTS if name in self.recorded.on_offer.known()}
+        own = self.recorded.values | self.subject.replayer.recorded.cluster.facts()
+        pinned = {name: own.get(name, unsaid(name)) for name in self.recorded.on_offer.known()}
         trial = self.subject.timer.trial(self.recorded.candidate | pinned)
         if trial.refusal:
             raise InputError(trial.refusal)

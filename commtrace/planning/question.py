@@ -16,6 +16,7 @@ from commtrace.runtime.values import (
     parse_count,
     parse_duration_s,
     parse_fraction,
+    parse_number,
     parse_path,
     parse_usd,
     plain,
@@ -50,6 +51,7 @@ class Question(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     prune_slower: bool = False
 
     pricing: Pricing = "on-demand"
+    network_price: dict[float, float] = {}  # Dollars more for each GPU hour, by a node's Gb/s.
     # Assumed. Clouds publish eviction rates only as broad bands that change by region and hour.
     eviction_interval: float = 7 * 86400.0  # Mean seconds for which one spot node lasts.
     # For 8 GPUs. Llama 3 had 3.8 failures in 1,000 days of such a node (arXiv 2407.21783).
@@ -83,7 +85,17 @@ _READERS: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(("headroom", "comm_power"), parse_fraction),
     "budget": parse_usd,
 }
+
+
+def _network_prices(given: Any) -> dict[float, float]:
+    pairs = (
+        given.items() if isinstance(given, Mapping) else (str(text).partition("=")[::2] for text in one_or_many(given))
+    )
+    return {parse_number(gbps): parse_usd(usd, has_thousandths=True) for gbps, usd in pairs}
+
+
 _OTHER_READERS: dict[str, Callable[[Any], object]] = {
+    "network_price": _network_prices,
     "exclude": one_or_many,
     "shortlist": lambda path: str(parse_path(path)),
 }

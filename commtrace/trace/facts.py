@@ -23,9 +23,12 @@ Positive = Annotated[float, Meta(gt=0, le=1e18)]
 Tally = Annotated[int, Meta(ge=0, le=2**24)]
 LargeTally = Annotated[int, Meta(ge=0, le=10**15)]
 Share = Annotated[float, Meta(ge=0, le=1)]
+Kilometres = Annotated[float, Meta(ge=0, le=40_000)]
 Recompute = Literal["none", "selective", "full"]
 ScaleUp = Literal["switch", "mesh", "pcie"]
 Backend = Literal["nccl", "rccl", "gloo"]
+NetworkTopology = Literal["clos", "rail-only"]
+SiteAxis = Literal["dp", "pp"]
 RankOrder = Literal["tp-cp-ep-dp-pp", "tp-cp-ep-pp-dp"]
 TokenDispatcher = Literal["alltoall", "allgather", "deepep", "hybridep"]
 CpComm = Literal["p2p", "all_gather", "a2a"]
@@ -71,6 +74,11 @@ class Facts(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     node_gbps: Annotated[Positive | None, _hardware("Gigabits per second over all of a node's NICs.")] = None
     nodes_per_rack: Annotated[Count | None, _hardware("Nodes under one leaf switch.")] = None
     oversubscription: Annotated[Positive | None, _hardware("A rack's NIC bandwidth over its uplink's.", 1)] = None
+    topology: Annotated[NetworkTopology | None, _hardware("rail-only joins only like-placed NICs.", "clos")] = None
+    sites: Annotated[Count | None, _hardware("Data centres, each with an equal share of the GPUs.", 1)] = None
+    site_gbps: Annotated[Positive | None, _hardware("Gigabits per second between two sites, one way.")] = None
+    site_km: Annotated[Kilometres | None, _hardware("Length of the fibre between two sites.")] = None
+    across: Annotated[SiteAxis | None, _hardware("The axis that is split among the sites.")] = None
     backend: Annotated[Backend | None, _hardware("Collective library.")] = None
     framework: Annotated[str | None, _setting("Training framework; sets defaults such as what overlaps.")] = None
 
@@ -239,6 +247,7 @@ def facts_of_kind(*kinds: Kind) -> tuple[str, ...]:
     return tuple(name for name in FACT_NAMES if get_args(Facts.__annotations__[name])[1].extra["kind"] in kinds)
 
 
+SITE_FACTS = ("sites", "site_gbps", "site_km", "across")
 HARDWARE_FACTS, MODEL_FACTS = facts_of_kind(Kind.HARDWARE), facts_of_kind(Kind.MODEL)
 
 

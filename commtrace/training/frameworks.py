@@ -26,6 +26,7 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     zero3_casts: bool
     stages_weigh_head: bool
     sends_block: bool
+    reduces_within_sites: bool
     gradients: Literal["fused", "autograd", "both"]
 
 

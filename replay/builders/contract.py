@@ -9,6 +9,7 @@ import msgspec
 from commtrace.hardware.catalog import Catalog, Gpu
 from commtrace.hardware.cluster import Calibration, Cluster, cluster_of
 from commtrace.replay.collectives import Placement, placement_of
+from commtrace.replay.sites import sites_of
 from commtrace.replay.workload import Workload
 from commtrace.runtime.errors import InputError
 from commtrace.trace.facts import Facts
@@ -27,7 +28,9 @@ class Setup:
 
     @classmethod
     def of(cls, facts: Facts, catalog: Catalog, calibration: Calibration | None = None) -> "Setup":
-        return cls(facts, _with_whole_groups(cluster_of(facts, catalog, calibration), facts))
+        cluster = _with_whole_groups(cluster_of(facts, catalog, calibration), facts)
+        sites = sites_of(facts, cluster)
+        return cls(facts, msgspec.structs.replace(cluster, sites=sites) if sites else cluster)
 
     def job(self) -> Job | None:
         """None unless the facts give the model's shape and a whole batch."""

@@ -41,6 +41,8 @@ class Modelled(NamedTuple):
     latency_s: Floats
     time_s: Floats
     fastest_s: Floats
+    site_s: Floats  # The part of the time that is between sites.
+    site_bytes: Floats
     links: list[Link]  # Per kind of transfer.
 
 
@@ -51,6 +53,7 @@ class Repriced(NamedTuple):
     if_network_s: Floats  # ...and what it would add, were it the network's doing after all.
     groups: list[Group]  # Per kind of transfer.
     links: list[Link]
+    site_bytes: Floats
 
 
 class RecordedTransfers:
@@ -73,10 +76,11 @@ class RecordedTransfers:
             size_bytes = (0 if op == Op.BARRIER else _NOMINAL_BYTES) if size_bytes is None else size_bytes
             asked = setup.cluster, Op(op or Op.OTHER), size_bytes, placement_of(group.members, setup.cluster)
             cost = collective_cost(*asked)
-            rows.append((cost.latency_s, cost.time_s, fastest_s(*asked)))
+            site_s = cost.crossing.wire_s + cost.crossing.latency_s
+            rows.append((cost.latency_s, cost.time_s, fastest_s(*asked), site_s, cost.crossing.size_bytes))
             links.append(cost.link)
-        latency_s, time_s, floor_s = np.array(rows).reshape(-1, 3)[self.kind].T
-        return Modelled(latency_s, time_s, floor_s * self._size_known, links)
+        latency_s, time_s, floor_s, site_s, site_bytes = np.array(rows).reshape(-1, 5)[self.kind].T
+        return Modelled(latency_s, time_s, floor_s * self._size_known, site_s, site_bytes, links)
 
     def on(self, target: Setup, recorded_s: Floats) -> Repriced:
         """`recorded_s` is each transfer's time with the links to itself."""
@@ -90,9 +94,13 @@ class RecordedTransfers:
             # A recording that beats its own wire shows that the stated network is wrong, and so is no floor.
             credible = (recorded_s >= then.fastest_s) | (target.facts.node_gbps != self._recorded.facts.node_gbps)
             time_s = np.where(then.time_s > 0, np.maximum(time_s, now.fastest_s * credible), time_s + now.time_s)
+        if target.cluster.sites and not self._recorded.cluster.sites:  # The recording says nothing of that link.
+            time_s += now.site_s * (1 - np.divide(time_s, now.time_s, out=np.ones_like(time_s), where=now.time_s > 0))
         latency_s = np.minimum(now.latency_s, time_s)
         wire_s = time_s - latency_s + unexplained_s
-        return Repriced(latency_s, wire_s, unexplained_s, unexplained_s * (ratio - 1), groups, now.links)
+        return Repriced(
+            latency_s, wire_s, unexplained_s, unexplained_s * (ratio - 1), groups, now.links, now.site_bytes
+        )
 
     def _resized(self, target: Setup) -> list[Group]:
         then, now = self._recorded.facts.gpus, target.facts.gpus

@@ -2,6 +2,7 @@
 
 from commtrace.hardware.cluster import Cluster
 from commtrace.replay.collectives.constants import fitted_constants, tuning_of
+from commtrace.replay.collectives.paths import inlet_bytes_per_s
 from commtrace.replay.collectives.placement import Placement
 from commtrace.runtime.units import BYTES_PER_S_PER_GBPS
 from commtrace.trace.operations import Op
@@ -34,6 +35,17 @@ def link_caveats(cluster: Cluster, placement: Placement) -> list[str]:
     return lines
 
 
+def is_capped_by_pcie(cluster: Cluster) -> bool:
+    return cluster.node_bytes_per_s / cluster.gpus_per_node > inlet_bytes_per_s(cluster)
+
+
+def pcie_limit(cluster: Cluster, placement: Placement) -> list[str]:
+    if placement.nodes == 1 or not is_capped_by_pcie(cluster):
+        return []
+    usable_gbps = inlet_bytes_per_s(cluster) * cluster.gpus_per_node / BYTES_PER_S_PER_GBPS
+    return [f"PCIe lets a node's GPUs use only {usable_gbps:,.0f} of its {cluster.node_gbps:,.0f} Gb/s."]
+
+
 def _unmeasured(cluster: Cluster, placement: Placement) -> list[str]:
     constants, found = fitted_constants(), []
     if cluster.backend == "gloo":
@@ -47,4 +59,6 @@ def _unmeasured(cluster: Cluster, placement: Placement) -> list[str]:
         found.append(f"the fabric {cluster.fabric}")
     if placement.racks > 1 and cluster.oversubscription > 1:
         found.append("an oversubscribed network")
+    if placement.nodes > 1 and cluster.topology == "rail-only":
+        found.append("a rail-only network")
     return [" or ".join(found)] if found else []

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from commtrace.hardware.cluster import Cluster, Link
+from commtrace.replay.collectives.between_sites import Crossing, crossing_of, within_a_site
 from commtrace.replay.collectives.constants import Tuning, fitted_constants, tuning_of
 from commtrace.replay.collectives.floor import fastest_s
 from commtrace.replay.collectives.gloo import gloo_options
@@ -21,6 +22,7 @@ class Cost(NamedTuple):
     link: Link
     algorithm: str
     protocol: str | None = None
+    crossing: Crossing = Crossing()  # What is between sites, of the times above.
 
     @property
     def time_s(self) -> float:
@@ -30,12 +32,24 @@ class Cost(NamedTuple):
 @lru_cache(maxsize=2**16)
 def collective_cost(cluster: Cluster, op: Op, size_bytes: float, placement: Placement) -> Cost:
     """`size_bytes` is the whole buffer. An operation of unknown kind is priced as a broadcast."""
+    if placement.sites > 1:
+        return _across_sites(cluster, op, size_bytes, placement)
     options = _shipped_options(cluster, op, placement)
     times_s = [option.time_s(size_bytes) for option in options]
     time_s = min(times_s)
     best = options[times_s.index(time_s)]
     wire_s = size_bytes * best.s_per_byte
     return Cost(time_s - wire_s, wire_s, best.link, best.algorithm, best.protocol)
+
+
+def _across_sites(cluster: Cluster, op: Op, size_bytes: float, placement: Placement) -> Cost:
+    crossing = crossing_of(cluster, op, size_bytes, placement)
+    local = within_a_site(placement) if crossing.follows else placement._replace(sites=1)
+    own = collective_cost(cluster, op, size_bytes, local)
+    wire_s = own.wire_s + crossing.wire_s if crossing.follows else max(own.wire_s, crossing.wire_s)
+    return own._replace(
+        latency_s=own.latency_s + crossing.latency_s, wire_s=wire_s, link=Link.NETWORK, crossing=crossing
+    )
 
 
 def options_of(cluster: Cluster, op: Op, placement: Placement, tuning: Tuning) -> tuple[Option, ...]:

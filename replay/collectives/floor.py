@@ -1,6 +1,7 @@
 """The time that physics allows: the bytes that must cross a link, at that link's sheet rate."""
 
 from commtrace.hardware.cluster import Cluster
+from commtrace.replay.collectives.between_sites import crossing_of
 from commtrace.replay.collectives.placement import Placement
 from commtrace.trace.operations import RING_PASSES, Op
 
@@ -13,6 +14,8 @@ def fastest_s(cluster: Cluster, op: Op, size_bytes: float, placement: Placement)
     if placement.ranks <= 1 or op in (Op.BARRIER, Op.OTHER):
         return 0.0
     floor_s = fastest_on_network_s(cluster, op, size_bytes, placement)
+    if cluster.sites:
+        floor_s = max(floor_s, crossing_of(cluster, op, size_bytes, placement).size_bytes / cluster.sites.bytes_per_s)
     if cluster.backend == "gloo" or not (scale_up := cluster.scale_up_bytes_per_s):
         return floor_s
     gpu_bytes_per_s = scale_up + (cluster.domain_bytes_per_s if placement.nodes > 1 else 0.0)

@@ -112,6 +112,8 @@ class _Group:
         senders = self.local if op == Op.ALL_TO_ALL else 1
         nics = min(paths.nics / senders, paths.nic) * self.fabric.direct_share * self.factors.network_direct_bandwidth
         network = remote / self.ranks / min(nics, remote * self._peer_bytes_per_s())
+        if self.cluster.topology == "rail-only":  # What is for another rail first goes to that rail's GPU.
+            network += remote / self.ranks * (1 - 1 / self.local) / self._direct_bytes_per_s(paths.local)
         leaving_rack = (1 - 1 / self.racks) * (self.ranks / self.racks if op == Op.ALL_TO_ALL else 1)
         hops = 1 + shared.message_hops * (remote - 1)
         return self._direct(hops, local, max(network, leaving_rack / paths.uplink))

@@ -36,7 +36,7 @@ def paths_of(cluster: Cluster, placement: Placement, tuning: Tuning) -> Paths:
     efficiency = fabric.efficiency * (tuning.shared.old_host_share if old_host else 1) * factors.network_bandwidth
     domain, rack, spine = topology_of(cluster, tuning)
     node, per_gpu = cluster.node_bytes_per_s, rack.bytes_per_s
-    inlet = min(_inlet_bytes_per_s(cluster), fabric.node_ceiling_gb_per_s * 1e9 / cluster.gpus_per_node)
+    inlet = min(inlet_bytes_per_s(cluster), fabric.node_ceiling_gb_per_s * 1e9 / cluster.gpus_per_node)
     share = per_gpu * domain.gpus * placement.nic_share
     nics = min(share, inlet * placement.ranks_per_node)
     rails = min(nics, max(node, per_gpu * tuning.shared.rack_nics))
@@ -56,7 +56,7 @@ def paths_of(cluster: Cluster, placement: Placement, tuning: Tuning) -> Paths:
     )
 
 
-def _inlet_bytes_per_s(cluster: Cluster) -> float:
+def inlet_bytes_per_s(cluster: Cluster) -> float:
     """The most that a GPU can take from NICs: its PCIe link, unless the node in which it is sold gives it more."""
     if (gpu := cluster.gpu) is None:
         return float("inf")

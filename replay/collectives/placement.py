@@ -17,6 +17,7 @@ class Placement(NamedTuple):
     nodes: int  # Scale-up domains, strictly: an NVL72 rack counts as one.
     racks: int
     nic_share: float  # Of one domain's NICs. The groups beside it, which run at the same time, use the rest.
+    sites: int = 1
 
     @property
     def ranks_per_node(self) -> int:
@@ -32,7 +33,8 @@ def placement_of(members: Sequence[int], cluster: Cluster) -> Placement:
     by_size = domain.gpus > cluster.gpus_per_node and len(members) > 2
     nodes, fewest = (_packed if by_size else _spread)(members, int(domain.gpus))
     racks = nodes if by_size and rack.gpus == domain.gpus else _spread(members, int(rack.gpus))[0]
-    return Placement(len(members), nodes, min(racks, nodes), fewest / domain.gpus)
+    sites = len(set(map(cluster.sites.site_of, members))) if cluster.sites else 1
+    return Placement(len(members), max(nodes, sites), max(min(racks, nodes), sites), fewest / domain.gpus, sites)
 
 
 def placement_alone(members: Sequence[int], cluster: Cluster) -> Placement:

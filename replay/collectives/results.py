@@ -19,6 +19,7 @@ class CollectiveTime(msgspec.Struct, frozen=True, kw_only=True):
     algorithm: str
     protocol: str | None
     link: Link | None  # The one that limits it; None for a group of one.
+    capped_by_pcie: bool  # The NICs are faster than the GPUs can use.
 
 
 class CollectiveTimes(Result, msgspec.Struct, frozen=True, kw_only=True):

@@ -25,6 +25,7 @@ RESULTS = {
     "replay": lambda *_: api.replay(RUN, {"gpu": "h100"}, scheduler="all"),
     "plan": lambda *_: api.plan(RUN, file=STORED / "plan_v1.toml"),
     "tune": lambda *_: api.tune(RUN),
+    "network": lambda *_: api.network(RUN, switch_usd=30000, link_usd=1000),
     "contend": lambda *_: api.contend(STORED / "jobs_v1.toml"),
     "collective": lambda *_: api.collective("all_reduce", ["1MiB", "1GiB"], {"gpu": "h100", "gpus": 16}),
     "calibrate": lambda samples, _: api.calibrate(samples / "nccl/synthetic_nccl_tests.log"),

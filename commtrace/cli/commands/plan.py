@@ -10,10 +10,11 @@ from commtrace.planning.space.candidate import LAYOUT, SCHEDULER, Across
 from commtrace.planning.space.choices import dimension_name
 from commtrace.runtime.errors import UsageError
 from commtrace.runtime.result import Result
-from commtrace.trace.facts import flag_of
+from commtrace.trace.facts import SITE_FACTS, flag_of
 from commtrace.trace.vocabulary import terms
 
-_DIMENSIONS = ("model", "seq", "gpu", "gpus", "fabric", "node_gbps", SCHEDULER, "global_batch", "precision", *LAYOUT)
+_HARDWARE = ("gpu", "gpus", "fabric", "node_gbps", *SITE_FACTS)
+_DIMENSIONS = ("model", "seq", *_HARDWARE, SCHEDULER, "global_batch", "precision", *LAYOUT)
 _HELP = {"gpu": "GPU types, or all. a/b mixes two along the pipeline, a+b across replicas.", SCHEDULER: "Schedulers."}
 _TRIALS_HELP = (
     f"The most replays; past it an optimiser chooses.  [default: {GRID_TRIALS} for all, else {SEARCH_TRIALS}]"
@@ -47,6 +48,7 @@ def _choice(flag: str, kind: Any, text: str) -> Callable[[Command], Command]:
 @click.option("--framework-limits/--no-framework-limits", default=None, help="Keep to what the framework accepts.")
 @click.option("--prune-slower", is_flag=True, default=None, help="In a small space too, skip what cannot win.")
 @_choice("--pricing", Pricing, "Terms of rental.  [default: on-demand]")
+@click.option("--network-price", multiple=True, metavar="GBPS=USD", help="More per GPU hour for a faster network.")
 @click.option("--eviction-interval", metavar="TIME", help="How long a spot node lasts.  [default: 7d]")
 @click.option("--failure-interval", metavar="TIME", help="Between failures of 8 GPUs.  [default: 250d]")
 @click.option("--checkpoint-time", metavar="TIME", help="For which a checkpoint stops the job.  [default: 30s]")
@@ -77,7 +79,7 @@ def plan(vary: tuple[str, ...], **options: Any) -> Result:
     for name, values in map(_varied, vary):
         if space.setdefault(name, values) != values:
             raise UsageError(f"{name} is given twice; list all its values once, as in {name}={space[name]},{values}")
-    options |= {"space": space, "exclude": options["exclude"] or None}
+    options |= {"space": space, **{name: options[name] or None for name in ("exclude", "network_price")}}
     return api.plan(**options)
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from commtrace.planning.cost.allocation import UNUSED, Allocation, coalesce, total_of
 from commtrace.planning.cost.goodput import goodput_of
+from commtrace.planning.cost.network_price import surcharge_usd_per_gpu_hour
 from commtrace.planning.cost.tariff import Tariff
 from commtrace.planning.evaluate.trial import Trial
 from commtrace.planning.question import Question
@@ -137,6 +138,7 @@ class Biller:
         by_stage, gpus = fleet.across == "stages", values["gpus"] // len(fleet.shares)
         stages = values["pp"] // len(fleet.shares) if by_stage else values["pp"]
         devices = values["tp"] * values["cp"] * stages
+        surcharge = surcharge_usd_per_gpu_hour(values, self.recorded, tariff)
         for index, gpu in enumerate(fleet.shares):
             first = index * stages if by_stage else 0
             compute_s, comm_s = steps * trial.compute_s[index], steps * trial.comm_s[index]
@@ -149,10 +151,10 @@ class Biller:
                 time_s=compute_s + comm_s,
                 first_step_s=first_step_s,
                 kwh=tariff.kwh(gpu, gpus, time_s, compute_s, comm_s),
-                usd=tariff.usd(gpu, gpus, time_s),
+                usd=tariff.usd(gpu, gpus, time_s, surcharge),
             )
             rows.append(row)
             if idle := -gpus % self.recorded.node_gpus(gpu, values):
-                kwh, usd = tariff.kwh(gpu, idle, time_s), tariff.usd(gpu, idle, time_s)
+                kwh, usd = tariff.kwh(gpu, idle, time_s), tariff.usd(gpu, idle, time_s, surcharge)
                 rows.append(Allocation(gpu=gpu, stage=UNUSED, devices=idle, replicas=1, time_s=0.0, kwh=kwh, usd=usd))
         return coalesce(rows) if fleet.across else rows

@@ -26,9 +26,10 @@ class Tariff:
         price = self.catalog.prices[gpu]
         return price.terms_source if price.terms_source and self.question.pricing != "on-demand" else price.credit
 
-    def usd(self, gpu: str, gpus: int, time_s: float) -> float | None:
+    def usd(self, gpu: str, gpus: int, time_s: float, surcharge: float | None = 0.0) -> float | None:
+        """`surcharge` is for each GPU hour, and None if unknown."""
         price = self.usd_per_gpu_hour(gpu)
-        return price and price * gpus * time_s / SECONDS_PER_HOUR
+        return None if price is None or surcharge is None else (price + surcharge) * gpus * time_s / SECONDS_PER_HOUR
 
     def kwh(self, gpu: str, gpus: int, time_s: float, compute_s: float = 0.0, comm_s: float = 0.0) -> float | None:
         """Of the GPUs alone: hosts, switches and cooling are not counted."""

@@ -132,7 +132,7 @@ def _offers(goal: Goal, plans: list[Plan], planner: Planner, winner: Callable[[G
     for (gpu, precision), own in groups.items():
         if ranked := goal.eligible(own):
             plan, remark = winner(goal, ranked), None
-        elif own[0].usd is None:
+        elif all(plan.usd is None for plan in own):
             plan, remark = winner(Goal("time"), own), f"no {planner.question.pricing} price"
         else:
             plan = min(own, key=goal.overrun)

@@ -15,7 +15,7 @@ from commtrace.runtime.units import format_duration, format_usd
 _MOST_DOUBLINGS, _MOST_WALKED = 7, 20_000
 _NEEDS = {
     "first-step": "the start-up time; add --assume startup_s=SECONDS",
-    "cost": "a price; add --price GPU=USD",
+    "cost": "a price; add --price GPU=USD, or --network-price GBPS=USD for a network above the usual",
     "energy": "power figures; give power_w and idle_w in a --catalog",
 }
 

@@ -164,8 +164,12 @@ def assumptions_of(plans: Sequence[Plan], recorded: Recorded, tariff: Tariff, he
             "Every plan, the recorded setup too, is timed with DeepSpeed's logger off; remove the comms_logger section "
             "from its config."
         )
-    if any(name in plan.settings for plan in plans[:1] for name in ("node_gbps", "fabric", "oversubscription")):
-        lines.append("Prices are per GPU, so a better network costs nothing extra here.")
+    if any(
+        plan.usd is None and all(map(tariff.usd_per_gpu_hour, fleet_of(plan.settings["gpu"]).types)) for plan in plans
+    ):
+        lines.append("A network above the usual one has no price, and so no cost; add --network-price GBPS=USD.")
+    if any(plan.settings.get("sites", 1) > 1 for plan in plans):
+        lines.append("Costs leave out the link between sites.")
     return lines
 
 

@@ -12,6 +12,7 @@ Candidate = Mapping[str, Any]
 Key = frozenset[tuple[str, Any]]
 Across = Literal["stages", "replicas"]
 
+SWEPT = ("gpus_per_node", "topology", "oversubscription", "node_gbps")  # By `network`.
 SCHEDULER = "scheduler"
 SPLITS = ("tp", "cp", "pp", "vpp", "ep")  # The ways to split one copy of the model.
 LAYOUT = ("tp", "cp", "pp", "ep", "micro_batch", "vpp", "zero", "recompute", "recompute_layers")

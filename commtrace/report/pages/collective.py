@@ -28,10 +28,11 @@ def lay_out(times: CollectiveTimes) -> Document:
 
 
 def _cells(result: CollectiveTime) -> Row:
+    bandwidth = "PCIe" if result.capped_by_pcie else f"{result.link} bandwidth"
     return [
         number(result.size_bytes, format_bytes),
         number(result.time_s, format_seconds),
         *(number(rate, format_bandwidth) for rate in (result.algbw_bytes_per_s, result.busbw_bytes_per_s)),
         joined((result.algorithm, result.protocol)),
-        f"{result.link} {'latency' if result.latency_s > result.time_s / 2 else 'bandwidth'}" if result.link else "",
+        (f"{result.link} latency" if result.latency_s > result.time_s / 2 else bandwidth) if result.link else "",
     ]

@@ -72,6 +72,9 @@ def _figures(prediction: Prediction) -> Iterator[Figure]:
         yield Figure("throughput", f"{format_count(prediction.tokens_per_s)} tokens/s", each, PREDICTED)
     if cost := cost_figure(prediction):
         yield cost
+    if sites := prediction.sites:
+        detail = f"each way, split by {sites.across}; {format_seconds(sites.link_s)} at the link's rate"
+        yield Figure("between sites", f"{format_bytes(sites.bytes_per_step)} a step", detail, PREDICTED)
     if memory := prediction.memory:
         usable = f"of {format_bytes(memory.usable_bytes)} usable" if memory.usable_bytes else ""
         yield Figure("memory per GPU", format_bytes(memory.needed_bytes), usable, PREDICTED)

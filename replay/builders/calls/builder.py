@@ -100,6 +100,7 @@ class CallsBuilder:
             route.astype(np.int32),
             lane != _MAIN,
             calls=count,
+            site_bytes=prices.site_bytes * count,
         )
         workload = Workload(
             graph,

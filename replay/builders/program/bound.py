@@ -20,8 +20,8 @@ from commtrace.training.program import chunk_of
 from commtrace.training.schedules import Pass, Pipeline
 from commtrace.training.units import Position
 
-# Unlike layers in one pass share the room for hiding transfers, which each alone cannot.
-_SAFETY = 0.99
+# Unlike layers in one pass share the room for hiding transfers, and a few launches, which each alone cannot.
+_SAFETY = 0.985
 
 
 class Loads(NamedTuple):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from commtrace.hardware.cluster import Cluster, Link
 from commtrace.replay.builders.program.graph import Duty
+from commtrace.replay.collectives import Cost as CallCost
 from commtrace.replay.collectives import Placement, collective_cost, placement_of
 from commtrace.replay.collectives.fan_out import fan_out_cost
 from commtrace.replay.compute.constants import Constants
@@ -37,6 +38,14 @@ class Cost(NamedTuple):
     size_bytes: float = 0.0
     calls: float = 0.0
     on_network: bool = False
+    site_s: float = 0.0  # A part of `wire_s`.
+    site_bytes: float = 0.0
+
+    @classmethod
+    def of(cls, cost: CallCost, size_bytes: float, calls: float = 1, skew: float = 1) -> "Cost":
+        times_s, crossing = (calls * cost.latency_s, calls * cost.wire_s * skew), cost.crossing
+        between_sites = calls * crossing.wire_s, calls * crossing.size_bytes
+        return cls(0.0, *times_s, calls * size_bytes, calls, cost.link == Link.NETWORK, *between_sites)
 
     @property
     def comm_s(self) -> float:
@@ -45,7 +54,8 @@ class Cost(NamedTuple):
     def plus(self, other: "Cost") -> "Cost":
         latency_s, wire_s = self.latency_s + other.latency_s, self.wire_s + other.wire_s
         size_bytes, calls = self.size_bytes + other.size_bytes, self.calls + other.calls
-        return Cost(0.0, latency_s, wire_s, size_bytes, calls, self.on_network or other.on_network)
+        between_sites = self.site_s + other.site_s, self.site_bytes + other.site_bytes
+        return Cost(0.0, latency_s, wire_s, size_bytes, calls, self.on_network or other.on_network, *between_sites)
 
     def hiding(self, hidden_s: float) -> "Cost":
         """What is left once `hidden_s` of it has run beside compute."""
@@ -125,8 +135,7 @@ class Pricer:
         return costs
 
     def of_send(self, size_bytes: int, placement: Placement) -> Cost:
-        cost = collective_cost(self._cluster, Op.SEND_RECV, size_bytes, placement)
-        return Cost(0.0, cost.latency_s, cost.wire_s, size_bytes, 1, cost.link == Link.NETWORK)
+        return Cost.of(collective_cost(self._cluster, Op.SEND_RECV, size_bytes, placement), size_bytes)
 
     def _times(self, works: Works) -> KernelTimes:
         assert self._cluster.gpu
@@ -205,8 +214,7 @@ def _cost(collective: Collective, gpus: int, cluster: Cluster) -> Cost:
         cost = fan_out_cost(cluster, collective.fan_out, placement)
     else:
         cost = collective_cost(cluster, collective.op, collective.size_bytes, placement)
-    wire_s = calls * cost.wire_s * collective.skew
-    return Cost(0.0, calls * cost.latency_s, wire_s, calls * collective.size_bytes, calls, cost.link == Link.NETWORK)
+    return Cost.of(cost, collective.size_bytes, calls, collective.skew)
 
 
 def _widest(placements: Iterable[Placement]) -> Placement:

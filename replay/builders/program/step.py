@@ -26,7 +26,7 @@ from commtrace.training.slots import slots_of
 
 # More segments per pass would change little: what stays exposed is about one segment's transfer.
 _MOST_SEGMENTS = 32
-_COMPUTE, _LATENCY, _WIRE, _SIZE, _CALLS, _ON_NETWORK, _PIECES = range(len(Cost._fields) + 1)
+_COMPUTE, _LATENCY, _WIRE, _SIZE, _CALLS, _ON_NETWORK, _SITE, _SITE_BYTES, _PIECES = range(len(Cost._fields) + 1)
 _SEND = Column(Duty.SEND, Role.PP)
 
 
@@ -79,6 +79,9 @@ class Step:
             movable=graph.movable,
             calls=per_transfer(_CALLS),
         )
+        if cells[:, _SITE_BYTES].any():  # The fit says nothing of the link between sites.
+            wire_s = transfers.wire_s + per_transfer(_SITE, 1 - scaling.comm)
+            transfers = dataclasses.replace(transfers, wire_s=wire_s, site_bytes=per_transfer(_SITE_BYTES))
         duration_s = (cells[:, _COMPUTE] * scaling.compute).take(graph.cell) * graph.share
         return Workload(
             graph.graph, duration_s, np.zeros(len(duration_s)), transfers, routes, stage_ranks(self.job.mesh)

@@ -62,7 +62,7 @@ class TimelineBuilder:
             recording.graph,
             np.concatenate([kernels_s, recording.host_s]),
             np.concatenate([recording.delay_s, np.zeros(len(recording.host_s))]),
-            Transfers(prices.latency_s, prices.wire_s, sizes, self._route, movable),
+            Transfers(prices.latency_s, prices.wire_s, sizes, self._route, movable, site_bytes=prices.site_bytes),
             self._routes(prices),
             steps=self._steps,
         )
