@@ -22,7 +22,7 @@ from commtrace.trace.model import Trace
 
 _MOST_LISTED = 4
 _MOST_ATTEMPTS = 50
-_GIVEN_WAY = {
+GIVEN_WAY = {
     Standing.DESCRIPTION: "a run description that is not known to be of this job",
     Standing.EARLIER_OUTPUT: "an earlier output of commtrace",
     Standing.BENCHMARK: "a benchmark",
@@ -46,11 +46,10 @@ def load_trace(
         trace = _with_attempts(trace, earlier_attempts(jobs, job), read, options)
         warnings = [*notices, *_skipped(read, job, trace)]
     used = [piece.source for piece in job.pieces if piece.format or piece.source.name in trace.files]
-    descriptions = [piece for piece in set_aside if _describes(piece, trace)]
-    if len(descriptions) == 1 and len(jobs) == 1:
-        trace = _described(trace, descriptions[0])
-        set_aside.remove(descriptions[0])
-        used.append(descriptions[0].source)
+    if len(jobs) == 1 and (description := description_of(trace, set_aside)):
+        trace = described(trace, description)
+        set_aside.remove(description)
+        used.append(description.source)
     trace = complete(trace, options.assumed, catalog).warn(*warnings, *_set_aside(set_aside))
     return trace.replace(
         sources=dict.fromkeys(
@@ -87,6 +86,11 @@ def _with_attempts(trace: Trace, jobs: Sequence[Job], read: Pieces, options: Rea
     return trace.replace(attempts=pl.concat(numbered)) if tables else trace
 
 
+def description_of(trace: Trace, set_aside: Sequence[Piece]) -> Piece | None:
+    found = [piece for piece in set_aside if _describes(piece, trace)]
+    return found[0] if len(found) == 1 else None
+
+
 def _describes(piece: Piece, trace: Trace) -> bool:
     """Whether it is a description that shares a fact with the job, and contradicts none."""
     if not (isinstance(piece.content, Trace) and piece.clues and piece.clues.standing is Standing.DESCRIPTION):
@@ -98,7 +102,7 @@ def _describes(piece: Piece, trace: Trace) -> bool:
     return bool(shared) and all(ours == theirs for ours, theirs in shared)
 
 
-def _described(trace: Trace, description: Piece) -> Trace:
+def described(trace: Trace, description: Piece) -> Trace:
     """One that was only found adds what the job leaves unknown, and never a measurement."""
     assert isinstance(description.content, Trace)
     stated = description.content.facts.forget("step_s", "steps", "startup_s", "peak_memory_bytes").known()
@@ -110,7 +114,7 @@ def _described(trace: Trace, description: Piece) -> Trace:
 
 
 def _set_aside(pieces: Sequence[Piece]) -> Iterator[str]:
-    for standing, what in _GIVEN_WAY.items():
+    for standing, what in GIVEN_WAY.items():
         if names := [piece.source.name for piece in pieces if piece.clues and piece.clues.standing is standing]:
             more = f" and {len(names) - 1:,} more like it" if names[1:] else ""
             yield f"Left out {names[0]}{more}: {what}, and only found in the folder. Name it to have it read."

@@ -23,7 +23,9 @@ def phase_changes(run: Run) -> list[PhaseChange]:
     pairs = itertools.pairwise((n, phase) for n, phase in enumerate(phases) if phase.cause != Cause.WARM_UP)
     changes = [(n, before, after) for (n, before), (_, after) in pairs if _differ(before, after)]
     return [
-        PhaseChange(before, after, _causes(run, before, after) if n >= own_from and left <= _MOST_EXPLAINED else {})
+        PhaseChange(
+            before, after, causes_between(run, before, after) if n >= own_from and left <= _MOST_EXPLAINED else {}
+        )
         for left, (n, before, after) in zip(range(len(changes), 0, -1), changes, strict=True)
     ]
 
@@ -32,7 +34,7 @@ def _differ(before: RunPhase, after: RunPhase) -> bool:
     return before.global_batch == after.global_batch and abs(after.median_s / before.median_s - 1) > LEAST_CHANGE
 
 
-def _causes(run: Run, before: RunPhase, after: RunPhase) -> dict[str, float]:
+def causes_between(run: Run, before: RunPhase, after: RunPhase) -> dict[str, float]:
     if not (run.trace.events["duration_ns"].count() or run.trace.timers.height):
         return {}
     then, now, change_s = _breakdown(run, before), _breakdown(run, after), after.median_s - before.median_s

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from commtrace.api._compare import compare
     from commtrace.api._contend import contend
     from commtrace.api._export import export
+    from commtrace.api._fleet import fleet
     from commtrace.api._hardware import hardware
     from commtrace.api._load import load
     from commtrace.api._network import network
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from commtrace.api._search_bench import search_bench
     from commtrace.api._search_landscape import search_landscape
     from commtrace.api._tune import tune
+    from commtrace.api._watch import watch
 
 __all__ = [
     "CommtraceError",
@@ -36,6 +38,7 @@ __all__ = [
     "compare",
     "contend",
     "export",
+    "fleet",
     "hardware",
     "load",
     "network",
@@ -46,6 +49,7 @@ __all__ = [
     "search_bench",
     "search_landscape",
     "tune",
+    "watch",
 ]
 
 if not TYPE_CHECKING:

@@ -34,23 +34,27 @@ def load(
     `run` picks one of several runs, from 1. `comm_kernels` are regular expressions for further kernels that are
     communication. `dask` is the address of a Dask scheduler whose workers read the files.
     """
+    items = [] if isinstance(assume, Facts | Mapping) else one_or_many(assume)
+    options = read_options(items or assume, comm_kernels)
+    number = None if run is None else parse_whole(run)
+    if isinstance(inputs, Trace):
+        if options.comm_kernels or number not in (None, 1):
+            raise UsageError("a Trace is one run that has been read; give run and comm_kernels to `load`")
+        trace = complete(inputs, options.assumed, hardware(catalog)) if options.assumed.known() else inputs
+    else:
+        paths = list(map(parse_path, one_or_many(inputs)))
+        trace = load_trace(paths, options, hardware(catalog), number, dask)
+    files = [str(path.absolute()) for path in map(file_of, items) if path]
+    return trace.replace(sources=(*trace.sources, *files)) if files else trace
+
+
+def read_options(assume: Assume, comm_kernels: Patterns = ()) -> ReadOptions:
     if _first_caller() != os.getpid():
         raise UsageError(
             "this process was forked from one that had used commtrace, and polars would hang in it; "
             'start workers with multiprocessing.get_context("spawn")'
         )
-    items = [] if isinstance(assume, Facts | Mapping) else one_or_many(assume)
-    assumed, patterns = assumed_in(items or assume), _patterns(comm_kernels)
-    number = None if run is None else parse_whole(run)
-    if isinstance(inputs, Trace):
-        if patterns or number not in (None, 1):
-            raise UsageError("a Trace is one run that has been read; give run and comm_kernels to `load`")
-        trace = complete(inputs, assumed, hardware(catalog)) if assumed.known() else inputs
-    else:
-        paths = list(map(parse_path, one_or_many(inputs)))
-        trace = load_trace(paths, ReadOptions(assumed, comm_kernels=patterns), hardware(catalog), number, dask)
-    files = [str(path.absolute()) for path in map(file_of, items) if path]
-    return trace.replace(sources=(*trace.sources, *files)) if files else trace
+    return ReadOptions(assumed_in(assume), comm_kernels=_patterns(comm_kernels))
 
 
 def assumed_in(assume: Assume) -> Facts:

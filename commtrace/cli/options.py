@@ -70,15 +70,22 @@ def _writes_to_standard_output() -> bool:
     return any(is_standard_output(given.get(name)) for name in ("output", "save_space"))
 
 
+catalog_option = click.option(
+    "--catalog",
+    type=PATH,
+    envvar="COMMTRACE_CATALOG",
+    show_envvar=True,
+    help="A TOML file of your own GPUs, fabrics and prices.",
+)
+
+
 def catalog_options(command: Command) -> Command:
     """Passes `catalog` and `prices`."""
-    catalog_help = "A TOML file of your own GPUs, fabrics and prices."
     price_help = "Your own price per GPU hour. Repeatable."
-    options = [
-        click.option("--catalog", type=PATH, envvar="COMMTRACE_CATALOG", show_envvar=True, help=catalog_help),
-        click.option("--price", "prices", multiple=True, metavar="GPU=USD", callback=_quotes, help=price_help),
-    ]
-    return decorated(command, options)
+    price_option = click.option(
+        "--price", "prices", multiple=True, metavar="GPU=USD", callback=_quotes, help=price_help
+    )
+    return decorated(command, [catalog_option, price_option])
 
 
 def _quotes(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
@@ -87,19 +94,26 @@ def _quotes(context: click.Context, parameter: click.Parameter, texts: tuple[str
     return dict(text.partition("=")[::2] for text in texts)
 
 
+assume_option = click.option(
+    "--assume",
+    multiple=True,
+    metavar=ASSUMED,
+    help="The run as it was recorded: a fact, a run description or a config file. Repeatable.",
+)
+kernel_option = click.option(
+    "--comm-kernel",
+    "comm_kernels",
+    multiple=True,
+    metavar="REGEX",
+    help="Count GPU kernels with such names as communication. Repeatable.",
+)
+
+
 def reading_options(command: Command) -> Command:
     """Passes what `api.load` takes beside the inputs, and `prices`."""
-    assume_help = "The run as it was recorded: a fact, a run description or a config file. Repeatable."
     run_help = "Which of several runs to read, from the oldest.  [default: the latest attempt that has steps]"
-    kernel_help = "Count GPU kernels with such names as communication. Repeatable."
-    options: list[Callable[[Command], Command]] = [
-        click.option("--assume", multiple=True, metavar=ASSUMED, help=assume_help),
-        click.option("--run", type=RUN, help=run_help),
-        click.option("--comm-kernel", "comm_kernels", multiple=True, metavar="REGEX", help=kernel_help),
-        dask_option,
-        catalog_options,
-    ]
-    return decorated(command, options)
+    run_option = click.option("--run", type=RUN, help=run_help)
+    return decorated(command, [assume_option, run_option, kernel_option, dask_option, catalog_options])
 
 
 def trace_options(command: Command) -> Command:

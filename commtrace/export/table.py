@@ -35,8 +35,12 @@ def event_table(run: Run) -> pl.DataFrame:
 
 def write_csv(run: Run, output: Output) -> int:
     """Gives the number of rows."""
-    texts = pl.col("name", "group", "algorithm").cast(pl.String)
-    table = event_table(run).with_columns(texts.str.replace_all(_FORMULA, "${1}'${2}"))
+    return write_table(event_table(run), output)
+
+
+def write_table(table: pl.DataFrame, output: Output) -> int:
+    texts = pl.col(pl.String, pl.Categorical).cast(pl.String)
+    table = table.with_columns(texts.str.replace_all(_FORMULA, "${1}'${2}"))
     with output.file() as file:
         for start in range(0, table.height or 1, ROWS_AT_ONCE):
             part = table.slice(start, ROWS_AT_ONCE)

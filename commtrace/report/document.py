@@ -12,7 +12,7 @@ from commtrace.runtime.units import UNKNOWN, format_percent
 
 Tone = Literal["good", "warn", "bad", "plain"]
 
-LOWER_BOUND, PREDICTED, LAUNCH_ONLY = "lower bound", "predicted", "launch only"
+LOWER_BOUND, UPPER_BOUND, PREDICTED, LAUNCH_ONLY = "lower bound", "upper bound", "predicted", "launch only"
 # How a value is known. A renderer explains those that it shows.
 TAGS = {
     "measured": "Read from the input.",
@@ -22,7 +22,8 @@ TAGS = {
     "assumed": "Not in the input: a default, an inference, or given with --assume.",
     "modelled": "From a replay, fitted to the measured step if there is one.",
     PREDICTED: "A replay of something that was not run. A range is meant to hold the truth 8 times in 10.",
-    LOWER_BOUND: "A lower bound: not every member's call was seen, so the time may include waiting.",
+    LOWER_BOUND: "A lower bound: the input does not show all of it, as where a call's time may include waiting.",
+    UPPER_BOUND: "An upper bound: some of it may have run beside compute.",
     LAUNCH_ONLY: "Only the time to start the call was logged, which gives no bandwidth.",
 }
 # What prose sets as code, and never breaks: `commtrace plan`, or --assume gpu=a100.
@@ -73,6 +74,7 @@ class Table:
     total: Row = ()
     short: bool | int = True  # Or the most rows in the short form.
     weights: Sequence[Any] = ()  # The short form keeps the heaviest rows, or without these the first.
+    filtered: bool = False  # On the page, by what the reader types.
 
     @property
     def known_columns(self) -> list[int]:

@@ -13,6 +13,7 @@ from commtrace.report.document import (
     LAUNCH_ONLY,
     LOWER_BOUND,
     TAGS,
+    UPPER_BOUND,
     Block,
     Card,
     Cell,
@@ -30,7 +31,7 @@ from commtrace.runtime.words import printable
 WIDTH = 100
 _GAP = "  "
 _NO_BREAK = "\N{NO-BREAK SPACE}"
-_MARKS = {LOWER_BOUND: ">{}", "derived": "{}*", "assumed": "{}?", LAUNCH_ONLY: "{}!"}
+_MARKS = {LOWER_BOUND: ">{}", UPPER_BOUND: "<{}", "derived": "{}*", "assumed": "{}?", LAUNCH_ONLY: "{}!"}
 _UNSAID_TAGS = (None, "predicted")
 
 

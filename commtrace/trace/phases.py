@@ -12,10 +12,10 @@ import msgspec
 import polars as pl
 
 # Judgements. A change lasts this many steps, and at least this many lines where each is the mean of several.
-LASTING_STEPS, _LASTING_ROWS = 5, 3
+LASTING_STEPS, LASTING_ROWS = 5, 3
 LEAST_CHANGE = 0.08
 _JITTERS = 4
-_ROWS_BEFORE, _FEWEST_BEFORE = 15, 3
+ROWS_BEFORE, _FEWEST_BEFORE = 15, 3
 # A stretch that is under this share of those around it, and after which the pace returns, is a stall within them.
 _EPISODE_SHARE = 0.25
 # Slower first steps are still warm-up if they are this few.
@@ -71,10 +71,10 @@ def phased(steps: pl.DataFrame) -> pl.DataFrame:
     """The timed rows of `job_steps`, with the number of each one's `phase`. It is null for the warm-up."""
     timed = job_steps(steps).filter(pl.col("duration_s") > 0)
     rows = timed.filter(~pl.col("warmup"))
-    if rows.height < _FEWEST_BEFORE + _LASTING_ROWS and rows["batch"].drop_nulls().n_unique() < 2:
+    if rows.height < _FEWEST_BEFORE + LASTING_ROWS and rows["batch"].drop_nulls().n_unique() < 2:
         return timed.with_columns(phase=pl.when(~pl.col("warmup")).then(0))
     rows = rows.with_columns(level=pl.col("batch").forward_fill().backward_fill().rle_id())
-    band = _band(rows)
+    band = band_of(rows.select(pl.col("duration_s").log().diff().abs().median()).item() or 0.0)
     stretches = _without_episodes(_stretches(rows, band), band)
     starts = pl.Series([stretch.first for stretch in stretches])
     number = starts.search_sorted(pl.int_range(rows.height, eager=True), "right").cast(pl.Int32) - 1
@@ -127,23 +127,22 @@ class _Stretch:
     longest_episode: int  # In steps.
 
 
-def _band(rows: pl.DataFrame) -> float:
-    """The factor by which a step must differ from the usual one."""
-    jitter = rows.select(pl.col("duration_s").log().diff().abs().median()).item() or 0.0
+def band_of(jitter: float) -> float:
+    """The factor by which a step must differ from the usual one. `jitter` is the median log ratio of neighbours."""
     return 1 + max(LEAST_CHANGE, _JITTERS * _SIGMA_PER_DIFFERENCE * jitter)
 
 
 def _stretches(rows: pl.DataFrame, band: float) -> list[_Stretch]:
     time_s = pl.col("duration_s")
-    usual_s = time_s.rolling_median(_ROWS_BEFORE, min_samples=_FEWEST_BEFORE).shift()
+    usual_s = time_s.rolling_median(ROWS_BEFORE, min_samples=_FEWEST_BEFORE).shift()
 
     def leaves(count: int) -> pl.Expr:
         slower = time_s.rolling_min(count).shift(1 - count) > usual_s * band
         faster = time_s.rolling_max(count).shift(1 - count) < usual_s / band
         return (slower.cast(pl.Int8) - faster.cast(pl.Int8)).fill_null(0)
 
-    covered = pl.col("steps").rolling_sum(_LASTING_ROWS).shift(1 - _LASTING_ROWS)
-    way = pl.when(covered >= LASTING_STEPS).then(leaves(_LASTING_ROWS)).otherwise(leaves(LASTING_STEPS))
+    covered = pl.col("steps").rolling_sum(LASTING_ROWS).shift(1 - LASTING_ROWS)
+    way = pl.when(covered >= LASTING_STEPS).then(leaves(LASTING_ROWS)).otherwise(leaves(LASTING_STEPS))
     # The usual step takes some rows to follow a change, and only the first of those begins a stretch.
     begins = ((pl.col("way") != 0) & (pl.col("way") != pl.col("way").shift())) | pl.col("level").is_first_distinct()
     # An episode that is too short to move the usual step shows no end, so its stretch goes on past it.

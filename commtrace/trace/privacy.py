@@ -14,7 +14,7 @@ def shareable(trace: Trace, redaction: Redaction | None = None) -> Trace:
     """`redaction` must know the Trace's `files`. By default it knows no others, and keeps their base names."""
     redaction = redaction or Redaction(trace.files)
     known_hosts = [*trace.ranks.sort("rank")["host"].drop_nulls().unique(maintain_order=True)]
-    hosts = _aliases(known_hosts) if redaction.anonymize else {}
+    hosts = host_aliases(known_hosts) if redaction.anonymize else {}
 
     def label(text: str) -> str:
         return replaced(without_secrets(text), hosts)
@@ -33,7 +33,7 @@ def shareable(trace: Trace, redaction: Redaction | None = None) -> Trace:
     )
 
 
-def _aliases(hosts: Iterable[str]) -> dict[str, str]:
+def host_aliases(hosts: Iterable[str]) -> dict[str, str]:
     """A host also goes by its name without the domain."""
     full = {host: f"host-{number}" for number, host in enumerate(hosts, start=1)}
     short = {host.partition(".")[0]: alias for host, alias in full.items() if not host[:1].isdigit()}

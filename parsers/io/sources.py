@@ -187,7 +187,7 @@ def _named(path: Path, spools: contextlib.ExitStack) -> list[Source]:
             return [_spooled(sys.stdin.buffer, spools, "standard input")]
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode) and not is_saved_trace(path):
-            if sources := list(_in_folder(path, set())):
+            if sources := sources_in(path):
                 return sources
             raise InputError(f"{path}: the folder holds no files; check the path")
         if stat.S_ISDIR(mode) or stat.S_ISREG(mode):
@@ -213,6 +213,13 @@ def _spooled(stream: BinaryIO, spools: contextlib.ExitStack, name: str) -> Sourc
     with using_scratch(spool.parent.parent), spool.open("wb") as copy:
         shutil.copyfileobj(stream, copy, BLOCK_BYTES)
     return Source(spool, name)
+
+
+def sources_in(folder: Path) -> list[Source]:
+    try:
+        return list(_in_folder(folder, set()))
+    except OSError as error:
+        raise _unreadable(str(folder), error) from error
 
 
 def _in_folder(folder: Path, visited: set[Path]) -> Iterator[Source]:

@@ -41,14 +41,14 @@ class Job:
     def facts(self) -> dict[str, object]:
         return {name: self.claims[name] for name in ("gpu", *JOB_FACTS) if name in self.claims}
 
-    def admits(self, piece: Piece) -> bool:
-        clues = _clues(piece)
+    def admits(self, piece: Piece, clues: Clues) -> bool:
+        if any(seat in self.seats and not _follow(self.seats[seat], span) for seat, span in clues.seats.items()):
+            return False  # As most pairs among many jobs do.
         gpus = self.claims.get("gpus") or clues.claims.get("gpus")
         return not (
             piece.source.name in self.files
             or any(self.claims.get(key, value) != value for key, value in clues.claims.items())
             or any(abs(self.moments_s.get(key, at_s) - at_s) > _MOST_SKEW_S for key, at_s in clues.moments_s.items())
-            or any(seat in self.seats and not _follow(self.seats[seat], span) for seat, span in clues.seats.items())
             or (isinstance(gpus, int) and gpus < max(self.least_gpus, clues.least_gpus))
             or self._doubles_a_saved_trace(piece)
             or (self.span and clues.span and self.span.gap_s(clues.span) > _MOST_GAP_S)
@@ -97,9 +97,10 @@ def sort_into_jobs(pieces: Sequence[Piece]) -> Sorting:
     highest = max((piece.clues.standing for piece in pieces if piece.clues), default=Standing.DESCRIPTION)
     jobs, set_aside = list[Job](), []
     for piece in sorted(pieces, key=_turn):
+        clues = _clues(piece)
         if piece.clues and piece.clues.standing < highest and not piece.source.named:
             set_aside.append(piece)
-        elif open_jobs := [job for job in jobs if job.admits(piece)]:
+        elif open_jobs := [job for job in jobs if job.admits(piece, clues)]:
             (max(open_jobs, key=lambda job: _likeness(job, piece)) if open_jobs[1:] else open_jobs[0]).add(piece)
         elif piece.clues or not jobs:
             jobs.append(Job())
@@ -156,6 +157,7 @@ def _turn(piece: Piece) -> tuple[object, ...]:
     return (
         piece.clues is None,
         not clues.begins,
+        not clues.has_steps,
         piece.source.path.parent,
         first_s,
         _in_natural_order(piece.source.name),

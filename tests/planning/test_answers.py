@@ -131,7 +131,7 @@ def test_a_gain_under_one_percent_does_not_change_the_recorded_setup(plan):
 
 
 def test_a_winner_within_its_error_of_the_recorded_setup_says_so(plan):
-    assert "may gain nothing" in plan({"node_gbps": 1650}, {"node_gbps": 1600}).caveats[-1]
+    assert "may gain nothing" in plan({"node_gbps": 1650}, {"node_gbps": 1600}, network_price="1650=0").caveats[-1]
 
 
 def test_a_shortlist_may_have_notes_and_spaced_headers(run, write):

@@ -26,6 +26,7 @@ RESULTS = {
     "plan": lambda *_: api.plan(RUN, file=STORED / "plan_v1.toml"),
     "tune": lambda *_: api.tune(RUN),
     "network": lambda *_: api.network(RUN, switch_usd=30000, link_usd=1000),
+    "fleet": lambda samples, _: api.fleet(samples / "deepspeed"),
     "contend": lambda *_: api.contend(STORED / "jobs_v1.toml"),
     "collective": lambda *_: api.collective("all_reduce", ["1MiB", "1GiB"], {"gpu": "h100", "gpus": 16}),
     "calibrate": lambda samples, _: api.calibrate(samples / "nccl/synthetic_nccl_tests.log"),
@@ -51,7 +52,7 @@ def visible(page):
 
 
 def test_every_function_is_among_these():
-    assert set(RESULTS) == {name for name in api.__all__ if name.islower()} - {"load"}
+    assert set(RESULTS) == {name for name in api.__all__ if name.islower()} - {"load", "watch"}
 
 
 def test_the_terminals_figures_are_the_pages_and_the_notebooks(result):

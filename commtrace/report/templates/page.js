@@ -96,6 +96,13 @@ function sortBy(header) {
   header.setAttribute("aria-sort", descending ? "descending" : "ascending");
 }
 
+function filterBy(filter) {
+  const words = filter.value.toLowerCase().split(" ");
+  for (const row of filter.parentElement.querySelector("tbody").rows) {
+    row.hidden = !words.every((word) => row.textContent.toLowerCase().includes(word));
+  }
+}
+
 // The browser prints as soon as this returns, so every chart is drawn at once.
 function beforePrint() {
   const chosen = root.dataset.theme;
@@ -115,6 +122,7 @@ function beforePrint() {
 }
 
 for (const header of document.querySelectorAll("th")) header.addEventListener("click", () => sortBy(header));
+for (const filter of document.querySelectorAll(".filter")) filter.addEventListener("input", () => filterBy(filter));
 document.getElementById("theme").addEventListener("click", () => {
   const dark = root.dataset.theme ? root.dataset.theme === "dark" : prefersDark.matches;
   root.dataset.theme = dark ? "light" : "dark";
