@@ -1,6 +1,6 @@
-"""Prints the accuracy tables of docs/collectives.md.
+"""The errors of the collective model: pooled, by the source that is left out, and after a calibration.
 
-python benchmarks/collective_accuracy.py [shipped] [left-out] [calibrated]
+python benchmarks/collective_accuracy.py [pooled] [left-out] [calibrated]
 """
 
 import functools
@@ -44,27 +44,27 @@ def textbook_ratios(sweep: Sweep) -> list[float]:
     return [size * s_per_byte / time_s for size, time_s in zip(sweep.sizes_bytes, sweep.times_s, strict=True)]
 
 
-def shipped(sweeps: list[Sweep]) -> None:
-    rows = [
-        ["textbook ring", *error_cells((sweep, textbook_ratios(sweep)) for sweep in sweeps)],
-        ["commtrace", *error_cells(scored(sweeps, fitted_constants()))],
-    ]
-    print_table(["model", *KINDS], rows)
-
-
 @functools.cache
 def constants_without(source: str) -> Constants:
     return msgspec.convert(fit([sweep for sweep in read_sweeps() if sweep.source != source]), Constants)
 
 
+def pooled(sweeps: list[Sweep]) -> None:
+    unseen = [each for sweep in sweeps for each in scored([sweep], constants_without(sweep.source))]
+    rows = [
+        ["textbook ring", *error_cells((sweep, textbook_ratios(sweep)) for sweep in sweeps)],
+        ["fitted", *error_cells(scored(sweeps, fitted_constants()))],
+        ["source left out", *error_cells(unseen)],
+    ]
+    print_table(["model", *KINDS], rows)
+
+
 def left_out(sweeps: list[Sweep]) -> None:
-    rows, pooled = [], []
+    rows = []
     for source in dict.fromkeys(sweep.source for sweep in sweeps):
         own = scored((sweep for sweep in sweeps if sweep.source == source), constants_without(source))
         rows.append([source, str(sum(len(ratios) for _, ratios in own)), *error_cells(own)])
-        pooled += own
-    total = ["all", str(sum(len(ratios) for _, ratios in pooled)), *error_cells(pooled)]
-    print_table(["source left out", "points", *KINDS], [*rows, total])
+    print_table(["source left out", "points", *KINDS], rows)
 
 
 def samples_of(sweep: Sweep, gpus_per_node: int) -> list[Sample]:
@@ -109,7 +109,7 @@ def calibration(sweeps: list[Sweep]) -> None:
     )
 
 
-PARTS = {"shipped": shipped, "left-out": left_out, "calibrated": calibration}
+PARTS = {"pooled": pooled, "left-out": left_out, "calibrated": calibration}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

@@ -1,4 +1,4 @@
-"""Refits the kernel rates, the step model and its ranges to measurements/, and writes docs/accuracy.md.
+"""Refits the kernel rates, the step model and its ranges to measurements/, and writes docs/figures.md.
 
 python benchmarks/refit.py    # takes about three minutes
 """
@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import tomli_w
+from figures import write_page
 from fit_kernels import KernelFit, fit_kernels
 from fit_step_model import PARAMETERS, converged, timed_runs
 from measured_runs import measured_runs, measured_what_ifs
@@ -20,7 +21,6 @@ from commtrace.replay.memory_fit import MemoryAnchor
 from commtrace.runtime.executor import executor_for
 from commtrace.training.build import job_of
 
-PAGE = Path(__file__).parents[1] / "docs" / "accuracy.md"
 WRITTEN = "# Written by benchmarks/refit.py"
 
 
@@ -92,13 +92,6 @@ def memory_table() -> str:
 def kernels_table(fit: KernelFit) -> str:
     rows = ([name, count, f"{100 * median:.1f} / {100 * p90:.1f}"] for name, count, median, p90 in fit.errors.rows())
     return table(["Kernel", "Timings", "Error as fitted"], *rows)
-
-
-def write_page(**tables: str) -> None:
-    text = PAGE.read_text(encoding="utf-8")
-    for name, content in tables.items():
-        text = re.sub(f"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1\n{content}\n\n\2", text, flags=re.DOTALL)
-    PAGE.write_text(text, encoding="utf-8")
 
 
 def main() -> None:

@@ -6,22 +6,23 @@ from pathlib import Path
 
 import pytest
 
-from commtrace.cli import main
+from commtrace.cli import QUESTIONS, main
 from commtrace.trace.facts import FACT_NAMES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # A command, and after a prompt its output up to the end of the block.
-COMMAND = re.compile(r"^(?:\$ (commtrace .*)\n((?:(?!```|\$ ).*\n)*)| *(commtrace .*))", re.MULTILINE)
+COMMAND = re.compile(
+    rf"^(?:\$ (commtrace .*)\n((?:(?!```|\$ ).*\n)*)| *(commtrace (?:{'|'.join(main.list_commands(None))}) .*))",
+    re.MULTILINE,
+)
 
 
 def documented_commands():
-    """Those that need no file of the reader's own."""
     for page in PAGES:
         for prompted, output, bare in COMMAND.findall(page.read_text().replace("\\\n", "")):
             command = prompted or bare
-            if "sample_logs/" in command or prompted:
-                yield pytest.param(command, output, id=f"{page.stem}: {command[10:70]}")
+            yield pytest.param(command, output, id=f"{page.stem}: {command[10:70]}")
 
 
 @pytest.fixture
@@ -49,6 +50,15 @@ def test_the_documented_run_description_and_catalog_open(cli, write):
     paths = write(description, "run.toml"), write(catalog, "catalog.toml")
     result = cli.json("replay", paths[0], "--catalog", paths[1], "--gpu", "h100-nvl")
     assert result["step_s"] > result["measured_step_s"] == 14.66
+
+
+def test_the_help_and_the_readme_group_every_command_alike():
+    assert sorted(name for names in QUESTIONS.values() for name in names) == main.list_commands(None)
+    assert [question for question in QUESTIONS if question not in (ROOT / "README.md").read_text()] == []
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in PAGES) < 20_000
 
 
 def test_every_command_and_fact_is_documented():

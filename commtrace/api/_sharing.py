@@ -28,6 +28,10 @@ class Sharing:
     def output(self, path: str | Path, kind: OutputKind = PAGE) -> Output:
         return Output.at(path, kind, self._inputs)
 
+    def name(self, path: str | Path) -> str:
+        """What a written file may call an input."""
+        return "INPUT" if self.redaction.anonymize else Path(path).absolute().name
+
     def trace(self, trace: "Trace") -> "Trace":
         from commtrace.trace.privacy import shareable
 

@@ -18,6 +18,12 @@ from commtrace.runtime.garbage import rare_collections
 from commtrace.runtime.threads import limit_threads
 from commtrace.runtime.words import printable
 
+QUESTIONS = {
+    "What happened, and what is wrong": ("parse", "analyze", "compare", "report", "fleet", "watch"),
+    "What would be quicker, and what to rent or buy": ("tune", "replay", "plan", "network", "contend"),
+    "What the hardware delivers": ("hardware", "collective", "calibrate"),
+    "For other tools and studies": ("export", "search"),
+}
 _SIGPIPE = 13  # Windows has no name for it.
 
 
@@ -32,6 +38,14 @@ class _Commands(click.Group):
             return None
         command: click.Command = getattr(importlib.import_module(f"{commands.__name__}.{cmd_name}"), cmd_name)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for question, names in QUESTIONS.items():
+            found = ((name, self.get_command(ctx, name)) for name in names)
+            with formatter.section(question):
+                formatter.write_dl(
+                    [(f"{name:10}", command.get_short_help_str(120)) for name, command in found if command]
+                )
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -59,7 +59,8 @@ def log_axis(title: str, values: Iterable[float]) -> Spec:
     steps = (1, 2, 5) if high - low < 3 else (1,)
     ticks = [step * 10.0**power for power in range(math.floor(low) - 1, math.ceil(high) + 1) for step in steps]
     labels = [f"{tick:,.{max(0, -math.floor(math.log10(tick) + 1e-9))}f}" for tick in ticks]
-    return axis(title, type="log", tickvals=ticks, ticktext=labels)
+    above = next(tick for tick in ticks if tick >= 0.9 * max(positive))  # So that no point lies past the last label.
+    return axis(title, type="log", tickvals=ticks, ticktext=labels, autorangeoptions={"include": 1.03 * above})
 
 
 def size_axis(sizes_bytes: Sequence[int]) -> Spec:

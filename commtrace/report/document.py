@@ -149,8 +149,47 @@ class Fields:
     short: bool = False
 
 
-Block = Table | Chart | Text | Notes | Card | Code | Fields
-_CONTENT = {Table: "rows", Chart: "traces", Text: "text", Notes: "items", Card: "title", Code: "text", Fields: "fields"}
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    name: str
+    label: str
+    flag: str
+    values: Sequence[str]  # The first is empty, and leaves the fact as it is.
+    unchanged: str
+    first: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """With only a sentence where there is no answer."""
+
+    sentence: str
+    step: str = ""
+    likely: str = ""
+    fit: str = ""
+    memory: str = ""
+    parts: Sequence[tuple[str, str, float, str]] = ()  # Name, colour, share of the step, and that in words.
+    hours: Sequence[float] = ()
+    gpu: str | None = None
+    billed_gpus: int | None = None
+    usd_per_gpu_hour: float | None = None
+    cautions: Sequence[str] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Explorer:
+    """Only on the page. It has an outcome for each combination of its choices, of which the last varies fastest."""
+
+    choices: Sequence[Choice]
+    outcomes: Sequence[Outcome]
+    command: Sequence[str]
+    work: tuple[str, float]  # The name of its unit, and the amount at first.
+    short = False
+
+
+Block = Table | Chart | Text | Notes | Card | Code | Fields | Explorer
+_CONTENT = {Table: "rows", Chart: "traces", Text: "text", Notes: "items", Card: "title", Code: "text"}
+_CONTENT |= {Fields: "fields", Explorer: "outcomes"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -188,5 +227,7 @@ class Document:
     def shown_sections(self, everything: bool) -> Iterator[Section]:
         """Those with something for a renderer that draws no charts."""
         for each in self.sections:
-            if blocks := [one for one in each.blocks if one.short or (everything and not isinstance(one, Chart))]:
+            if blocks := [
+                one for one in each.blocks if one.short or (everything and not isinstance(one, Chart | Explorer))
+            ]:
                 yield dataclasses.replace(each, blocks=blocks)

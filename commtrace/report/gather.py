@@ -26,6 +26,8 @@ class Gathered:
     trace: Trace
     baseline: Replay | None
     what_if: Replay | None
+    replayer: Replayer
+    asked: Facts
 
 
 def gather(subject: Subject, diagnosis: Diagnosis, what_if: Facts) -> Gathered:
@@ -67,7 +69,7 @@ def gather(subject: Subject, diagnosis: Diagnosis, what_if: Facts) -> Gathered:
         left_out=left_out,
         warnings=list(dict.fromkeys([*diagnosis.warnings, *(shown.warnings if shown else ())])),
     )
-    return Gathered(report, trace, recorded, asked)
+    return Gathered(report, trace, recorded, asked, replayer, what_if)
 
 
 def _predicted(replayer: Replayer, what_if: Facts, replay: Replay, compare_schedulers: bool) -> ScheduledPrediction:

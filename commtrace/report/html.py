@@ -27,6 +27,7 @@ from commtrace.report.document import (
     cell_of,
     column_name,
 )
+from commtrace.runtime.redaction import with_texts
 from commtrace.runtime.words import capitalised, printable
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -34,7 +35,7 @@ _DIGITS = 7  # Finer than a microsecond in a second, and far shorter than a doub
 
 
 def html_of(page: Document) -> str:
-    scripts = [_plotly_js(), (_TEMPLATES / "page.js").read_text(encoding="utf-8")]
+    scripts = [_plotly_js(), *((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("explorer.js", "page.js"))]
     used = set(_tags_of(page))
     return (
         _environment()
@@ -69,6 +70,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {
         "kind": lambda block: type(block).__name__.lower(),
         "meaning": TAGS.get,
+        "json": lambda block: _script_json(with_texts(block, printable)),
         "capitalised": capitalised,
     }
     return environment
@@ -90,9 +92,12 @@ def _prose(text: str) -> markupsafe.Markup:
 
 
 def _figure_json(chart: Chart) -> markupsafe.Markup:
+    return _script_json(_for_plotly({"data": chart.traces, "layout": chart.layout}))
+
+
+def _script_json(value: object) -> markupsafe.Markup:
     """Safe inside a script element, since it holds no `<` with which to close it."""
-    figure = msgspec.json.encode(_for_plotly({"data": chart.traces, "layout": chart.layout})).decode()
-    return markupsafe.Markup(figure.replace("<", "\\u003c"))
+    return markupsafe.Markup(msgspec.json.encode(value).decode().replace("<", "\\u003c"))
 
 
 def _for_plotly(value: Any) -> Any:

@@ -7,12 +7,12 @@ import polars as pl
 
 from commtrace.replay.workload import NO_TRANSFER, Timeline, Work
 from commtrace.runtime.units import format_bytes
-from commtrace.trace.calls import transfers
+from commtrace.trace.calls import may_hide_waiting, transfers
 from commtrace.trace.model import Trace
 from commtrace.trace.schema import Kind, Phase
 from commtrace.trace.steps import steady_step_times
 
-TRANSFER, WAITING, BACKWARD = "transfer", "waiting", "backward"
+TRANSFER, WAITING, EITHER, BACKWARD = "transfer", "waiting", "either", "backward"
 _COLUMNS = ["rank", "kind", "name", "start_s", "length_s"]
 
 
@@ -44,6 +44,7 @@ def recorded_step(trace: Trace) -> tuple[int | None, pl.DataFrame]:
         name=pl.concat_str("group_name", "op", separator=" ", ignore_nulls=True) + size,
         length_s=pl.col("duration_ns") / 1e9,
         wait_s=pl.col("wait_ns").fill_null(0) / 1e9,
+        rest=pl.when(may_hide_waiting()).then(pl.lit(EITHER)).otherwise(pl.lit(TRANSFER)),
     )
     work = events.filter(pl.col("kind") != Kind.COMM).select(
         rank,
@@ -69,7 +70,7 @@ def replayed_step(timeline: Timeline) -> pl.DataFrame:
     names = [f"{one.group} {one.op}" if one.group and one.op else one.name for one in graph.activities]
     activities = pl.DataFrame({"name": names, "kind": [one.work.value for one in graph.activities]})
     met_s = np.append(timeline.transfer_start_s, 0.0)[graph.transfer]
-    end_s = timeline.makespan_s - max(0, int(workload.steps) - 1) * timeline.step_s
+    end_s = timeline.makespan_s - max(0, round(workload.steps) - 1) * timeline.step_s
     operations = activities[graph.activity].with_columns(
         rank=pl.Series(graph.rank).replace({proxy: ranks[0] for proxy, ranks in workload.stands_for.items()}),
         start_s=timeline.start_s,
@@ -79,7 +80,7 @@ def replayed_step(timeline: Timeline) -> pl.DataFrame:
     if operations["kind"].eq(Work.HOST).sum() >= operations["kind"].eq(Work.COMPUTE).sum() and _launches(timeline):
         operations = operations.filter(pl.col("kind") != Work.HOST)
     is_comm = pl.col("kind") == Work.COMM
-    return _slices(operations.filter(~is_comm), operations.filter(is_comm))
+    return _slices(operations.filter(~is_comm), operations.filter(is_comm).with_columns(rest=pl.lit(TRANSFER)))
 
 
 def _launches(timeline: Timeline) -> bool:
@@ -90,13 +91,13 @@ def _launches(timeline: Timeline) -> bool:
 
 
 def _slices(work: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
-    """Each call is its wait for the last member, and then the transfer."""
+    """Each call is its wait for the last member, and then its `rest`."""
     start_s, wait_s = pl.col("start_s"), pl.col("wait_s").clip(0)
     backward = (pl.col("kind") == Kind.COMPUTE) & pl.col("name").str.contains("^backward(-compute)?$")
     parts = (
         work.with_columns(kind=pl.when(backward).then(pl.lit(BACKWARD)).otherwise("kind")),
         calls.with_columns(kind=pl.lit(WAITING), length_s=wait_s),
-        calls.with_columns(kind=pl.lit(TRANSFER), start_s=start_s + wait_s, length_s=pl.col("length_s") - wait_s),
+        calls.with_columns(kind="rest", start_s=start_s + wait_s, length_s=pl.col("length_s") - wait_s),
     )
     slices = pl.concat([part.select(_COLUMNS) for part in parts], how="vertical_relaxed")
     return slices.filter(pl.col("length_s") > 0)

@@ -19,6 +19,7 @@ from commtrace.report.document import (
     Cell,
     Code,
     Document,
+    Explorer,
     Fields,
     Notes,
     Table,
@@ -56,7 +57,7 @@ def lines_of(document: Document, everything: bool = False) -> Iterator[str]:
     for section in document.shown_sections(everything):
         tag = "" if section.tag in _UNSAID_TAGS else f" ({section.tag})"
         for at, block in enumerate(section.blocks):
-            title = "" if isinstance(block, Card | Text) else block.title
+            title = "" if isinstance(block, Card | Text | Explorer) else block.title
             if title or not at:
                 yield from ("", click.style(printable((title or section.title) + tag * (not at)), bold=True))
             yield from _block(block, document, everything, explained)

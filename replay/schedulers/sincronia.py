@@ -86,7 +86,7 @@ def weighted_bssi(board: Board) -> None:
 
 
 POLICY = Policy(
-    "Links go to jobs in BSSI order. Each sends what it needs earliest first, one chunk at a time.",
+    "The job that loads the busiest link most goes last. Each sends what it needs earliest first, a chunk at a time.",
     rank=weighted_bssi,
     prioritised=True,
     ordering="need",

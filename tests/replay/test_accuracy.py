@@ -1,4 +1,4 @@
-"""Predictions of the published runs in benchmarks/measurements/ get no worse than docs/accuracy.md says."""
+"""Predictions of the published runs in benchmarks/measurements/ get no worse than docs/figures.md says."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ from step_accuracy import cases_of, percentiles
 
 from commtrace.replay.compute.constants import fitted_constants
 
-PAGE = (Path(__file__).parents[2] / "docs" / "accuracy.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "figures.md").read_text()
 # The median and p90, in percent. A refit may move each a little, but a change that passes one has made things worse.
 LIMITS = {
     "dense gpu": (4.5, 11),

@@ -7,6 +7,7 @@ import pytest
 
 from commtrace import api
 
+LLAMA = "megatron/synthetic_llama70b_256gpu.log"
 HOSTILE = '</script><script>window.owned=1</script><img src=x onerror="window.owned=1"><a href="a">b</a>%{x}&amp;'
 
 
@@ -39,6 +40,9 @@ def pages(samples, hostile_traces, tmp_path_factory):
     writers = {
         "report": lambda path: api.report(hostile_traces, {"gpu": "b200"}, output=path),
         "plan": lambda path: api.plan(megatron, assume={"gpu": "a100"}, space=space, trials=40, output=path),
+        "sample": lambda path: api.report(samples / LLAMA, assume={"gpu": "a100"}, output=path),
+        "network": lambda path: api.network(samples / LLAMA, assume={"gpu": "a100"}, output=path),
+        "fleet": lambda path: api.fleet(samples / "deepspeed", output=path),
         "contend": lambda path: api.contend(samples / "contention" / "jobs.toml", scheduler="all", output=path),
         "compare": lambda path: api.compare(deepspeed, samples / "deepspeed" / "cpu_zero3_2rank.log", output=path),
         "bench": lambda path: api.search_bench(cache, algorithms=["ils", "random"], budgets=[9, 30], output=path),

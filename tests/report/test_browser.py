@@ -1,6 +1,12 @@
 """The pages in real Chromium."""
 
+import re
+import shlex
+
 import pytest
+
+from commtrace import api
+from commtrace.runtime.units import format_bytes, format_seconds, format_usd
 
 PATIENCE_MS = 60_000
 LIGHT_PANEL, DARK_PANEL = "rgb(255, 255, 255)", "rgb(25, 29, 36)"
@@ -9,8 +15,8 @@ LIGHT_PANEL, DARK_PANEL = "rgb(255, 255, 255)", "rgb(25, 29, 36)"
 class Tab:
     """An open page, with all that it asked for and complained of."""
 
-    def __init__(self, browser, path, scheme="light"):
-        self.page = browser.new_page(viewport={"width": 1280, "height": 900}, color_scheme=scheme, offline=True)
+    def __init__(self, browser, path, scheme="light", width=1280):
+        self.page = browser.new_page(viewport={"width": width, "height": 900}, color_scheme=scheme, offline=True)
         self.page.set_default_timeout(PATIENCE_MS)
         self.url, self.requests, self.complaints = path.as_uri(), [], []
         self.page.on("request", lambda request: self.requests.append(request.url))
@@ -61,7 +67,7 @@ def test_the_report_draws_every_chart_with_no_error_and_no_request(report):
 
 
 @pytest.mark.parametrize(
-    ("name", "charts"), [("plan", 2), ("contend", 4), ("compare", 3), ("bench", 2), ("landscape", 3)]
+    ("name", "charts"), [("plan", 2), ("network", 1), ("contend", 4), ("compare", 3), ("bench", 2), ("landscape", 3)]
 )
 def test_the_other_pages_do_too_in_the_dark(browser, pages, name, charts):
     tab = Tab(browser, pages(name)[0], "dark")
@@ -128,4 +134,94 @@ def test_the_theme_can_be_switched_and_print_is_light(browser, pages):
     tab.page.evaluate("dispatchEvent(new Event('afterprint'))")
     assert backgrounds() == {DARK_PANEL}
     tab.check_is_quiet()
+    tab.page.close()
+
+
+def shown(page, name):
+    return page.locator(f'.explorer [data-show="{name}"]').inner_text().replace("\N{NO-BREAK SPACE}", " ")
+
+
+COMBINATIONS = [
+    {},
+    {"gpu": "h100-sxm"},
+    {"gpu": "b200", "gpus": "512", "precision": "fp8"},
+    {"gpus": "1024", "node_gbps": "800"},
+    {"gpu": "gb200", "gpus": "128", "node_gbps": "3200", "precision": "nvfp4"},
+]
+
+
+def test_the_explorer_shows_what_its_own_command_prints(browser, pages, cli, samples, monkeypatch):
+    monkeypatch.chdir(samples / "megatron")
+    tab = Tab(browser, pages("sample")[0])
+    for chosen in COMBINATIONS:
+        for name in ("gpu", "gpus", "node_gbps", "precision"):
+            tab.page.select_option(f"select[name={name}]", chosen.get(name, ""))
+        tab.page.fill("input[name=price]", "2")
+        replayed = cli.json(*shlex.split(shown(tab.page, "command"))[1:])
+        assert all(str(replayed["target"][name]).removesuffix(".0") == value for name, value in chosen.items())
+        step, low, high = (format_seconds(replayed[key]) for key in ("step_s", "step_low_s", "step_high_s"))
+        assert (shown(tab.page, "step"), shown(tab.page, "likely")) == (step, f"likely {low} to {high}" * bool(chosen))
+        assert shown(tab.page, "fit") == replayed["memory"]["verdict"]
+        assert shown(tab.page, "memory").startswith(format_bytes(replayed["memory"]["needed_bytes"]))
+        assert f"compute: {format_seconds(replayed['compute_s'])}" in tab.page.locator(".key").inner_text()
+        usd = float(re.sub("[$,]", "", shown(tab.page, "cost")))
+        assert 1 < usd / (100 * replayed["usd_per_billion_tokens"]) < 1.03  # Failures and checkpoints.
+    tab.check_is_quiet()
+    tab.page.close()
+
+
+def test_the_explorers_run_costs_what_a_plan_does_and_its_address_keeps_the_choice(browser, pages, samples):
+    tab = Tab(browser, pages("sample")[0])
+    tab.page.select_option("select[name=gpu]", "h200")
+    tab.page.fill("input[name=work]", "2097.152")
+    tab.page.reload()
+    log = samples / "megatron/synthetic_llama70b_256gpu.log"
+    space = {"gpu": "h200", "gpus": 256}
+    plan = api.plan(log, assume={"gpu": "a100"}, tokens=2097152 * 10**6, mode="scale", space=space).best
+    startup_usd = plan.usd * (plan.first_step_s - plan.step_s) / plan.time_s
+    assert shown(tab.page, "cost") == format_usd(plan.usd - startup_usd)
+    tab.page.close()
+
+
+def test_a_report_names_the_fact_that_would_unlock_the_explorer(samples, tmp_path):
+    api.report(samples / "megatron/synthetic_llama70b_256gpu.log", output=(page := tmp_path / "report.html"))
+    assert re.search(r"(?s)<h2>Explorer.*?--assume gpu=.*?</section>", page.read_text())
+
+
+def seen_hover(chart):
+    return " ".join(chart.locator(".hovertext").all_text_contents())
+
+
+def test_the_timeline_shows_one_step_marks_the_straggler_and_answers_to_keys(report, pages):
+    timeline, result = report.chart("One step"), pages("report")[1]
+    assert {text for text in timeline.locator(".ytick").all_text_contents() if "slow" in text} == {"slow: rank 5"}
+    assert timeline.evaluate("chart => chart._fullLayout.xaxis._rangeInitial1") < 1200 * result.baseline.step_s
+    timeline.focus()
+    report.page.keyboard.press("ArrowRight")
+    assert re.search(r"rank 0, from \d", seen_hover(timeline))
+
+
+def test_the_hover_on_the_best_plan_describes_it(browser, pages):
+    tab, best = Tab(browser, pages("plan")[0]), pages("plan")[1].best
+    chart = tab.chart("Time against cost")
+    box = chart.locator(".scatterlayer .trace").last.locator(".point").bounding_box()
+    tab.page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    assert format_usd(best.usd) in seen_hover(chart)
+    tab.page.close()
+
+
+def test_a_fleets_table_is_filtered(browser, pages):
+    tab = Tab(browser, pages("fleet")[0])
+    tab.page.locator(".filter").first.fill("ZERO3 synthetic")
+    names = tab.page.locator(".filter + .scroll").first.locator("tbody td:first-child:visible").all_inner_texts()
+    assert [name.strip() for name in names] == ["synthetic_zero3_64gpu.log"]
+    tab.page.close()
+
+
+@pytest.mark.parametrize("name", ["report", "contend"])
+def test_a_phone_has_no_toolbar_no_sideways_scroll_and_wide_plots(browser, pages, name):
+    tab = Tab(browser, pages(name)[0], width=390)
+    assert tab.page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert tab.page.locator(".modebar-btn").count() == 0
+    assert min(tab.of_charts("chart.querySelector('.nsewdrag').getBoundingClientRect().width")) > 150
     tab.page.close()

@@ -29,7 +29,7 @@ def test_a_gpu_trace_has_every_section(pages):
     path, report = pages("report")
     assert report.left_out == []
     assert headings(path) == [
-        *("Findings", "Breakdown", "Operations", "Ranks", "Bandwidth", "Steps", "Timeline"),
+        *("Findings", "Explorer", "Breakdown", "Operations", "Ranks", "Bandwidth", "Steps", "Timeline"),
         *("What-ifs", "Advice", "Cost", "Collectives", "Assumptions"),
     ]
 

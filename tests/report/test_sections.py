@@ -17,6 +17,7 @@ from commtrace.report.sections.what_ifs import what_ifs_section
 from commtrace.report.slices import recorded_step, thinned
 from commtrace.trace.model import Trace
 from commtrace.trace.steps import step_stats
+from tests.analysis.runs import group_table
 
 MS = 1_000_000
 
@@ -37,10 +38,13 @@ def test_a_recorded_call_is_split_into_waiting_and_transfer():
         "kind": ["compute", "comm"] * 2,
         "op": [None, "all_reduce"] * 2,
         "call": [None, 0] * 2,
+        "group": [None, 0] * 2,
         "start_ns": [0, MS, 0, 4 * MS],
         "duration_ns": [MS, 5 * MS, 4 * MS, 2 * MS],
     }
-    _, slices = recorded_step(Trace.of(events=pl.DataFrame(events)))
+    _, slices = recorded_step(Trace.of(events=pl.DataFrame(events), groups=group_table(("dp", range(2)))))
+    _, of_three = recorded_step(Trace.of(events=pl.DataFrame(events), groups=group_table(("dp", range(3)))))
+    assert set(of_three["kind"]) == {"compute", "waiting", "either"}
     times_ms = slices.select("rank", "kind", (pl.col("start_s", "length_s") * 1000).round(6))
     assert sorted(times_ms.rows()) == [
         (0, "compute", 0, 1),
@@ -140,7 +144,7 @@ def test_a_page_forbids_requests_and_no_text_can_close_a_script(hostile):
         Document("report", hostile, hostile, [f"`{hostile}`"], [], [section("One", chart)], ["\ud800\u202e"])
     )
     assert "default-src 'none'; script-src 'sha256-" in page
-    assert page.count("</script>") == 3  # The figure, plotly.js and the page's own.
+    assert page.count("</script>") == 4  # The figure, plotly.js and the page's own two.
     assert "<img" not in page.partition("</main>")[0]
     assert '"y":[null]' in page
     assert "<li>??</li>" in page

@@ -39,6 +39,7 @@ from commtrace.report.sections.assumptions import facts_fields
 from commtrace.report.sections.frontier import COST, ENERGY, frontier_chart, plans_table, summary_of
 from commtrace.report.sections.run import run_text
 from commtrace.runtime.units import (
+    SECONDS_PER_HOUR,
     format_bytes,
     format_count,
     format_duration,
@@ -105,7 +106,8 @@ def _figures(answer: Answer) -> Iterator[Figure]:
     yield Figure("time", format_duration(best.time_s), span * (low < high), PREDICTED)
     if best.usd:
         span = f"likely {format_usd(best.usd_low)} to {format_usd(best.usd_high)}"
-        yield Figure("cost", format_usd(best.usd), span * (low < high), PREDICTED)
+        price = f"{format_usd(best.usd / best.billed_gpus / best.time_s * SECONDS_PER_HOUR)} a GPU hour"
+        yield Figure("cost", format_usd(best.usd), joined((span * (low < high), price), "; "), PREDICTED)
     else:
         yield Figure("cost", "no price is known")
     yield Figure("step", format_seconds(best.step_s), _steps(best), PREDICTED)
@@ -294,7 +296,10 @@ def _winner(answer: Answer) -> Section:
 
 def _search(answer: Answer) -> Section:
     plans, dimensions = answer.plans, answer.effort.dimensions
-    title = f"The fastest {_MOST_ROWS} of {len(plans):,} plans" if len(plans) > _MOST_ROWS else "Every plan"
+    title = f"The fastest and the cheapest of {len(plans):,} plans" if len(plans) > _MOST_ROWS else "Every plan"
+    if len(plans) > _MOST_ROWS:
+        dearer = sorted(plans[_MOST_ROWS // 2 :], key=lambda plan: plan.usd or math.inf)
+        plans = plans[: _MOST_ROWS // 2] + dearer[: _MOST_ROWS // 2]
     examples = (
         answer.pruned if len(answer.pruned) <= _MOST_PRUNED else {one.rule: one for one in answer.pruned}.values()
     )
@@ -307,6 +312,6 @@ def _search(answer: Answer) -> Section:
         Text(coverage_of(answer.effort)),
         Text(pruned_of(answer.effort), short=False),
         Fields("The space", [(name, Cell(joined(map(spell, values)))) for name, values in dimensions.items()]),
-        plans_table(title, [("", plan) for plan in plans[:_MOST_ROWS]], answer.baseline, folded=True),
+        plans_table(title, [("", plan) for plan in plans], answer.baseline, folded=True),
         Table(["<rule", "<candidate", "<reason"], pruned, "Examples of what was pruned", folded=True, short=False),
     )

@@ -1,10 +1,13 @@
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from commtrace.report.contents import LeftOut, Report, optional
+from commtrace.planning.wording import hardware_of
+from commtrace.report.contents import Frontier, LeftOut, Report, optional
 from commtrace.report.document import PREDICTED, Document, Figure, Notes, Section, section
+from commtrace.report.explorer import explorer_section, locked_section
 from commtrace.report.gather import Gathered
+from commtrace.report.outlook import check_quick
 from commtrace.report.pages import analyze
 from commtrace.report.sections.assumptions import facts_fields, inputs_table
 from commtrace.report.sections.collectives import collectives_section
@@ -26,21 +29,31 @@ def lay_out(report: Report) -> Document:
         command="report",
         title=title_of(report.inputs),
         subtitle=run_text(diagnosis.run),
-        answer=[*diagnosis.verdict, *([sentence_of(report.what_if, report.baseline)] if report.what_if else [])],
+        answer=[
+            *diagnosis.verdict,
+            *([sentence_of(report.what_if, report.baseline)] if report.what_if else []),
+            *_choice(report.frontier),
+        ],
         figures=[*analyze.figures_of(diagnosis), *_figures(report)],
         warnings=report.warnings,
     )
 
 
-def whole_page(gathered: Gathered) -> tuple[Document, list[LeftOut]]:
-    """With the parts that are left out, among them any section that could not be drawn."""
+def whole_page(gathered: Gathered, command: Sequence[str]) -> tuple[Document, list[LeftOut]]:
+    """With the parts that are left out, among them any section that could not be drawn.
+
+    `command` replays the recorded run.
+    """
     report, diagnosis, prediction = (
         gathered.report,
         gathered.report.diagnosis,
         gathered.report.what_if or gathered.report.baseline,
     )
+    diagnosed = [(name, partial(each, diagnosis)) for name, each in analyze.SECTIONS.items()]
     parts: dict[str, Callable[[], Section]] = {
-        **{name: partial(each, diagnosis) for name, each in analyze.SECTIONS.items()},
+        **dict(diagnosed[:1]),
+        "The explorer": lambda: _explorer(gathered, command),
+        **dict(diagnosed[1:]),
         "Steps over time": lambda: steps_section(gathered.trace, diagnosis.steps),
         "The timeline": lambda: timeline_section(gathered),
         "What-ifs": lambda: what_ifs_section(report),
@@ -62,6 +75,22 @@ def whole_page(gathered: Gathered) -> tuple[Document, list[LeftOut]]:
         inputs_table(report.inputs),
     )
     return dataclasses.replace(lay_out(report), sections=[*sections, assumptions]), left_out
+
+
+def _explorer(gathered: Gathered, command: Sequence[str]) -> Section:
+    if not gathered.baseline:
+        return locked_section(*(f"{one.reason}." for one in gathered.report.left_out[:1]))
+    check_quick(gathered.baseline)
+    return explorer_section(gathered.replayer, gathered.baseline, gathered.asked, command)
+
+
+def _choice(frontier: Frontier | None) -> Iterator[str]:
+    if frontier and frontier.best.usd and frontier.baseline.usd and frontier.best.usd < frontier.baseline.usd:
+        best, usd = frontier.best, frontier.baseline.usd
+        savings = (format_percent(1 - (each or usd) / usd) for each in (best.usd, best.usd_high, best.usd_low))
+        saving, least, most = savings
+        sure = "within the error, that is a tie" if (best.usd_high or usd) >= usd else f"likely {least} to {most}"
+        yield f"The same work would cost {saving} less on {hardware_of(best)} ({sure})."
 
 
 def _figures(report: Report) -> Iterator[Figure]:

@@ -9,6 +9,7 @@ from commtrace.runtime.words import counted, joined, listed
 from commtrace.search.results import Benchmark, BenchSpace
 
 _BASELINE = "random"
+_SHORT_NAMES = {"mls": "mls: multi-start local search", "ils": "ils: iterated local search"}
 
 
 def lay_out(benchmark: Benchmark) -> Document:
@@ -32,6 +33,7 @@ def lay_out(benchmark: Benchmark) -> Document:
                 *(_curves(benchmark, space, order) for space in benchmark.spaces),
                 *(_means_table(benchmark, space) for space in benchmark.spaces),
                 Text(note, muted=True, short=False),
+                Text(joined(text for name, text in _SHORT_NAMES.items() if name in benchmark.algorithms), muted=True),
             ),
             section("Wins", *((_wins(benchmark, order), _wins_table(benchmark, order)) if contested else ())),
             section("Settings", _sweep(benchmark)),
@@ -52,7 +54,10 @@ def _means(benchmark: Benchmark, budget: int) -> dict[str, float]:
 def _verdict(benchmark: Benchmark, order: Sequence[int], contested: bool) -> Iterator[str]:
     first, budget = order[0], benchmark.budgets[-1]
     won, lost = sum(benchmark.wins[first]), sum(row[first] for row in benchmark.wins)
-    if contested and won:
+    net = [sum(own) - sum(row[at] for row in benchmark.wins) for at, own in enumerate(benchmark.wins)]
+    if contested and won and net.count(net[first]) > 1:
+        yield f"{listed([benchmark.algorithms[at] for at in order if net[at] == net[first]])} tie for the most wins."
+    elif contested and won:
         duels = counted(benchmark.contests * (len(order) - 1), "pairing")
         yield f"{benchmark.algorithms[first]} does best overall: of {duels}, it wins {won:,} and loses {lost:,}."
     elif contested:

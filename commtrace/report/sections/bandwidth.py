@@ -89,16 +89,17 @@ def _chart(timed: Sequence[BandwidthRow], curves: Sequence[Curve], ops: Sequence
             expected = [value / 1e9 for value in curve.busbw_bytes_per_s]
             values += expected
             sizes += curve.size_bytes
-            style = {"legendgroup": op.value, "showlegend": False}
+            style = {"legendgroup": "expected", "showlegend": False}
             traces.insert(
                 0, charts.line(f"{op}, expected", curve.size_bytes, expected, charts.colour(index), "dash", **style)
             )
     if any(trace["mode"] == "lines" for trace in traces):
-        traces.append(charts.line("expected", [None], [None], "muted", "dash"))  # One entry in the legend for all.
+        traces.append(charts.line("expected", [None], [None], "muted", "dash", legendgroup="expected"))
     layout = {
         "xaxis": charts.size_axis([size for size in sizes if size > 0]),
         "yaxis": charts.log_axis("busbw (GB/s)", values) | {"rangemode": "tozero"},
         "showlegend": True,
+        "hovermode": "x",  # Operations lie on top of each other, so all of one size are described.
     }
     return Chart(f"Group {plain_group(group)}" + (f", {size:,} ranks" if size else ""), traces, layout, note, half=True)
 
@@ -115,7 +116,6 @@ def _points(rows: Sequence[BandwidthRow], index: int) -> charts.Spec:
         list(map(_hover, rows)),
         marker={"color": shade, "symbol": symbols, "size": 9, "line": {"color": shade, "width": 1.5}},
         error_y=charts.error_bars(medians, tails, medians, shade) | {"width": 0, "thickness": 1},
-        legendgroup=rows[0].op.value,
     )
 
 

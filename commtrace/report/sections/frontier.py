@@ -28,7 +28,7 @@ def frontier_section(frontier: Frontier | None) -> Section:
     best, baseline = frontier.best, frontier.baseline
     plans = sorted((plan for plans in frontier.by_gpu.values() for plan in plans), key=lambda plan: plan.time_s)
     in_time = " that is no slower than the recorded run" * (best.time_s <= baseline.time_s)
-    title = f"Time against cost for {frontier.steps:,} steps and a start-up"
+    title = f"Time against cost for {frontier.steps:,} steps, with start-up and checkpoints"
     note = (
         "Lower and further left is better. Only the GPU type and count vary here; `commtrace plan` also searches "
         "layouts, under your deadline or budget."
@@ -76,7 +76,9 @@ def frontier_chart(
         times, hover = [plan.time_s / unit_s for plan in plans], [_hover(plan, baseline) for plan in plans]
         return charts.points(name, times, list(map(measure.of, plans)), hover, mode, **style)
 
-    traces = [series("other plans", others, marker={"color": "grey", "size": 4, "opacity": 0.4})] * bool(others)
+    # Of the markers under the pointer, plotly describes the smallest. So dots are mute, and a ring has a small core.
+    mute, core = charts.hovering(()), {"marker": {"color": "ink", "size": 5}, "showlegend": False}
+    traces = [series("other plans", others, marker={"color": "grey", "size": 4, "opacity": 0.4}) | mute] * bool(others)
     for index, (name, plans) in enumerate(sorted(lines.items())):
         marker = {"color": charts.colour(index), "symbol": charts.symbol(index), "size": 8}
         steps = {"color": charts.colour(index), "shape": "hv", "width": 1.5}
@@ -88,6 +90,7 @@ def frontier_chart(
     traces.append(
         series("best, with its range", [best], marker={"symbol": "circle-open", "size": 17, **ring}, error_x=span)
     )
+    traces += [series("", [plan], "markers", **core) for plan in (baseline, best) if plan]
     layout = {
         "xaxis": charts.log_axis(f"time to finish ({unit})", (plan.time_s / unit_s for plan in drawn)),
         "yaxis": charts.log_axis(measure.title, (measure.of(plan) or 0 for plan in drawn)),

@@ -39,6 +39,11 @@ def reference_s(prediction: Prediction) -> float:
     return prediction.measured_step_s or prediction.baseline_step_s
 
 
+def is_tie(what_if: Prediction, factor: float = 1.0) -> bool:
+    """Whether its range holds the recorded step, once it is multiplied by `factor`."""
+    return factor * what_if.step_low_s < what_if.baseline_step_s < factor * what_if.step_high_s
+
+
 def priced_steps(prediction: Prediction) -> tuple[int, str]:
     """Enough steps to cost at least a cent, and that in words."""
     count = next((count for count in (1, 1000) if count * (prediction.usd_per_step or 1) >= 0.01), 10**6)
@@ -66,6 +71,8 @@ def sentence_of(what_if: Prediction, baseline: Prediction | None = None) -> str:
         text += "" if what_if.measured_step_s else " by the same model"
     if (work := work_of(what_if)) != 1:
         text += f", for {f'{work:.3g}x the' if work else 'another amount of'} work"
+    elif what_if.changed and is_tie(what_if):
+        text += ", which is a tie within the error"
     if what_if.usd_per_step and baseline and baseline.usd_per_step:
         count, per = priced_steps(what_if)
         now, then = (format_usd(count * usd) for usd in (what_if.usd_per_step, baseline.usd_per_step))
@@ -78,7 +85,16 @@ def cost_figure(prediction: Prediction) -> Figure | None:
         return None
     (count, per), tokens_usd = priced_steps(prediction), prediction.usd_per_billion_tokens
     price = f"{prediction.billed_gpus:,} GPUs at {format_usd(prediction.usd_per_gpu_hour)} an hour"
-    detail = joined((tokens_usd and f"{format_usd(tokens_usd)} per billion tokens", price), "; ")
+    paid_s, ends_s = prediction.step_s + prediction.stall_s, (prediction.step_low_s, prediction.step_high_s)
+    low, high = (format_usd(count * prediction.usd_per_step * (s + prediction.stall_s) / paid_s) for s in ends_s)
+    detail = joined(
+        (
+            low != high and f"likely {low} to {high}",
+            tokens_usd and f"{format_usd(tokens_usd)} per billion tokens",
+            price,
+        ),
+        "; ",
+    )
     return Figure(
         f"cost {per}",
         format_usd(count * prediction.usd_per_step),

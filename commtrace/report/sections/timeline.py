@@ -9,7 +9,7 @@ from commtrace.replay.workload import Work
 from commtrace.report import charts
 from commtrace.report.document import Chart, Section, section
 from commtrace.report.gather import Gathered
-from commtrace.report.slices import BACKWARD, TRANSFER, WAITING, recorded_step, replayed_step, thinned
+from commtrace.report.slices import BACKWARD, EITHER, TRANSFER, WAITING, recorded_step, replayed_step, thinned
 from commtrace.runtime.units import format_seconds
 from commtrace.runtime.words import joined, shortened
 
@@ -23,6 +23,7 @@ _KINDS = {
     BACKWARD: ("backward compute", "sky", _UPPER),
     WAITING: ("waiting for other ranks", "purple", _LOWER),
     TRANSFER: ("transfer", "orange", _LOWER),
+    EITHER: ("transfer, or waiting for unrecorded ranks", "grey", _LOWER),
 }
 _TITLE_ROWS = 1.2
 
@@ -38,13 +39,13 @@ def timeline_section(gathered: Gathered) -> Section:
     suspects = [one.rank for one in gathered.report.diagnosis.stragglers]
     per_rank = sum(slices.height / slices["rank"].n_unique() for _, slices in panels)
     most_ranks = min(_MOST_ROWS // len(panels), max(_LEAST_RANKS, int(_MOST_SLICES / per_rank)))
-    rows, titles, drawn, top, hidden = dict[float, int](), dict[float, str](), [], 0.0, False
+    rows, titles, drawn, top, hidden = dict[float, str](), dict[float, str](), [], 0.0, False
     for title, slices in panels:
         present = slices["rank"].unique().sort().to_list()
         ranks = _chosen(present, suspects, most_ranks)
         places = {rank: top + _TITLE_ROWS + at for at, rank in enumerate(ranks)}
         titles[top + 0.15], top, hidden = title, top + _TITLE_ROWS + len(ranks), hidden or len(ranks) < len(present)
-        rows |= {place: rank for rank, place in places.items()}
+        rows |= {place: f"{'slow: ' * (rank in suspects)}rank {rank}" for rank, place in places.items()}
         few = thinned(slices, ranks, _MOST_SLICES // len(panels))
         drawn.append(few.with_columns(row=pl.col("rank").replace_strict(places, return_dtype=pl.Float64)))
     slices = pl.concat(drawn, how="vertical_relaxed")
@@ -59,7 +60,7 @@ def _chosen(ranks: Sequence[int], suspects: Sequence[int], most: int) -> list[in
     return sorted(list(dict.fromkeys(itertools.chain(worst, spread, ranks)))[:most])
 
 
-def _chart(slices: pl.DataFrame, rows: dict[float, int], titles: dict[float, str], note: str) -> Chart:
+def _chart(slices: pl.DataFrame, rows: dict[float, str], titles: dict[float, str], note: str) -> Chart:
     end_s = slices.select((pl.col("start_s") + pl.col("length_s")).max()).item()
     unit_s, unit = charts.time_unit(end_s)
     kinds = slices.partition_by("kind", as_dict=True)
@@ -68,8 +69,7 @@ def _chart(slices: pl.DataFrame, rows: dict[float, int], titles: dict[float, str
     layout = {
         "barmode": "overlay",
         "xaxis": charts.axis(f"time ({unit})", range=[0, 1.005 * end_s / unit_s]),
-        "yaxis": charts.rows_axis([f"rank {rank}" for rank in rows.values()])
-        | {"tickvals": list(rows), "range": [bottom, -0.4]},
+        "yaxis": charts.rows_axis(list(rows.values())) | {"tickvals": list(rows), "range": [bottom, -0.4]},
         "annotations": [{"text": title, "y": place, **heading} for place, title in titles.items()],
         "height": round(100 + bottom * (32 if bottom < 16 else 21)),
         "showlegend": True,
@@ -80,8 +80,9 @@ def _chart(slices: pl.DataFrame, rows: dict[float, int], titles: dict[float, str
 def _bars(kind: str, slices: pl.DataFrame, unit_s: float) -> charts.Spec:
     name, shade, (middle, height) = _KINDS[kind]
     hover = [
-        f"{shortened(own, 70)}{f' and {count - 1:,} more' * (count > 1)}\n{name}: {format_seconds(length_s)}"
-        for own, count, length_s in slices.select("name", "count", "length_s").iter_rows()
+        f"{shortened(own, 70)}{f' and {count - 1:,} more' * (count > 1)}\n{name}: {format_seconds(length_s)}\n"
+        f"rank {rank}, from {format_seconds(start_s)}"
+        for own, count, length_s, rank, start_s in slices.select("name", "count", "length_s", "rank", "start_s").rows()
     ]
     # Plotly widens a bar with no outline to a whole pixel, which would make short calls look like much of the step.
     marker = charts.fill(shade) | {"line": {"width": 0.12, "color": shade}}

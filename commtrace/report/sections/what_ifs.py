@@ -18,7 +18,16 @@ from commtrace.report.document import (
     number,
     section,
 )
-from commtrace.report.sections.prediction import change_of, likely, parts_of, priced_steps, reference_s, trust, work_of
+from commtrace.report.sections.prediction import (
+    change_of,
+    is_tie,
+    likely,
+    parts_of,
+    priced_steps,
+    reference_s,
+    trust,
+    work_of,
+)
 from commtrace.runtime.units import format_count, format_percent, format_seconds, format_usd
 from commtrace.runtime.words import joined
 
@@ -89,7 +98,9 @@ def _table(rows: Sequence[WhatIf], baseline: Prediction | None) -> Table:
             number(one.mfu, format_percent),
             number(one.usd_per_step and count * one.usd_per_step, format_usd),
             number(one.usd_per_billion_tokens, format_usd),
-            change(cost),
+            Cell("a tie", 0)
+            if cost is not None and is_tie(one, (1 + cost) * one.baseline_step_s / one.step_s)
+            else change(cost),
             _FITS[one.fits] if one.changed else "",
         ]
 

@@ -3,6 +3,7 @@
 
 const root = document.documentElement;
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+const narrow = matchMedia("(max-width: 600px)");
 const CONFIG = {
   responsive: true,
   displaylogo: false,
@@ -62,11 +63,43 @@ function theme(colour) {
   };
 }
 
+// On a phone a swipe scrolls the page, and the plot gets the room of long labels and of what stood beside it.
+function forPhone(data, layout) {
+  const short = (text) => (text.length > 16 ? `${text.slice(0, 15)}…` : text);
+  for (const trace of data) if (trace.colorbar) Object.assign(trace.colorbar, { orientation: "h", y: 1.02, yanchor: "bottom" });
+  for (const trace of data) if (trace.mode === "text") Object.assign(trace, { cliponaxis: false, text: trace.text.map((text) => text.split(", ")[0]) });
+  const yaxis = { ...layout.yaxis, ...(layout.yaxis?.ticktext && { ticktext: layout.yaxis.ticktext.map(short) }) };
+  const { tickvals, ticktext } = layout.xaxis;
+  const sparse = (ticks) => ticks.filter((_, at) => at % 2 === 0);
+  const xaxis = { ...layout.xaxis, ...(ticktext?.length > 8 && { tickvals: sparse(tickvals), ticktext: sparse(ticktext) }) };
+  const margin = { r: data.some((trace) => trace.mode === "text") ? 48 : 8 };
+  const legend = layout.showlegend === false ? 0 : data.filter((trace) => trace.name && trace.showlegend !== false).length;
+  const height = (layout.height ?? 340) + 20 * Math.max(0, legend - 1) + 40 * data.some((trace) => trace.colorbar);
+  return { ...layout, xaxis, yaxis, margin, height, legend: {}, dragmode: false };
+}
+
 function draw(chart, colour) {
   const { data, layout } = figureOf(chart, colour);
+  const isPhone = narrow.matches && !root.hasAttribute("data-printing");
   // An unchanged uirevision keeps the reader's zoom through a change of theme.
-  const themed = { ...layout, template: { layout: theme(colour) }, uirevision: 1, autosize: true };
-  return Plotly.react(chart, data, themed, CONFIG);
+  const themed = { ...(isPhone ? forPhone(data, layout) : layout), template: { layout: theme(colour) }, uirevision: 1, autosize: true };
+  chart.style.height = `${themed.height ?? 340}px`;
+  return Plotly.react(chart, data, themed, { ...CONFIG, ...(isPhone && { displayModeBar: false }) });
+}
+
+// Left and right go through a series' points, and up and down through the series.
+function hoverByKeys(chart) {
+  let [series, point] = [0, -1];
+  chart.addEventListener("keydown", (event) => {
+    const move = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] }[event.key];
+    const curves = chart.data.flatMap((trace, at) => (trace.hovertext && trace.type !== "heatmap" ? [at] : []));
+    if (!move || !curves.length) return;
+    event.preventDefault();
+    series = (series + move[0] + curves.length) % curves.length;
+    point = Math.min(Math.max(0, point + move[1]), chart.data[curves[series]].hovertext.length - 1);
+    Plotly.Fx.hover(chart, [{ curveNumber: curves[series], pointNumber: point }]);
+  });
+  chart.addEventListener("blur", () => Plotly.Fx.unhover(chart));
 }
 
 const charts = [...document.querySelectorAll(".chart")];
@@ -128,6 +161,7 @@ document.getElementById("theme").addEventListener("click", () => {
   root.dataset.theme = dark ? "light" : "dark";
   drawInTurn();
 });
-prefersDark.addEventListener("change", drawInTurn);
+charts.forEach(hoverByKeys);
+for (const query of [prefersDark, narrow]) query.addEventListener("change", drawInTurn);
 addEventListener("beforeprint", beforePrint);
 drawInTurn();
