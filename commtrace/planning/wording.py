@@ -100,7 +100,8 @@ def _sizes(plan: Plan) -> str:
 def _beyond_layout(plan: Plan, baseline: Plan | None) -> dict[str, Any]:
     """What else differs from the recorded setup."""
     own = {name: value for name, value in plan.settings.items() if name not in ("gpu", "gpus", "dp", *LAYOUT)}
-    usual = baseline.settings if baseline else {"global_batch": plan.settings.get("global_batch"), "etp": 1}
+    usual = baseline.settings if baseline else {"global_batch": plan.settings.get("global_batch")}
+    usual = usual | {"etp": plan.settings["tp"]}
     return {name: value for name, value in own.items() if value != usual.get(name, unsaid(name))}
 
 

@@ -38,7 +38,7 @@ def explorer_section(replayer: Replayer, baseline: Replay, asked: Facts, command
                 replayer.replay(base.learn(Origin.ASSUMED, **{name: value}))
             values[name] = options
         except CommtraceError as error:
-            locked.append(f"Changing {name}: {error}.")
+            locked.append(f"Changing {name}: {error}")
     values = _affordable({name: options for name, options in values.items() if options[1:]}, baseline)
     if not values:
         return locked_section(*locked or ["This run has nothing to vary."])

@@ -89,7 +89,9 @@ def _verdict(networks: Networks) -> Iterator[str]:
             if tokens_usd
             else f"{format_usd(cheapest.usd_per_step)} a step"
         )
-        yield f"At your prices the cheapest is {_name(cheapest, networks)}, at {cost}."
+        is_tie = cheapest != least and (least.usd_per_step or 0) < (1 + ENOUGH) * (cheapest.usd_per_step or 0)
+        tie = f", which is within {ENOUGH:.0%} of that of the least: a tie" * is_tie
+        yield f"At your prices the cheapest is {_name(cheapest, networks)}, at {cost}{tie}."
     elif least.network_usd is not None:
         yield "The GPUs have no price, or the job does not fit them, so none can be called the cheapest."
 

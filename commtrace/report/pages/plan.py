@@ -112,8 +112,9 @@ def _figures(answer: Answer) -> Iterator[Figure]:
         yield Figure("cost", "no price is known")
     yield Figure("step", format_seconds(best.step_s), _steps(best), PREDICTED)
     every = format_duration(best.checkpoint_interval_s)
-    stops = f"about {format_number(best.failures + best.evictions)} stops; checkpoint every {every}"
-    yield Figure("goodput", format_percent(best.goodput), stops, PREDICTED)
+    count = round(best.failures + best.evictions)
+    stops = f"{'about ' + counted(count, 'stop') if count else 'most likely no stop'}; checkpoint every {every}"
+    yield Figure("goodput", f"{best.goodput:.1%}", stops, PREDICTED)
     if best.kwh:
         yield Figure("energy", f"{format_number(best.kwh)} kWh", "of the GPUs", PREDICTED)
     if best.memory_bytes:

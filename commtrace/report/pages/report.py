@@ -79,7 +79,7 @@ def whole_page(gathered: Gathered, command: Sequence[str]) -> tuple[Document, li
 
 def _explorer(gathered: Gathered, command: Sequence[str]) -> Section:
     if not gathered.baseline:
-        return locked_section(*(f"{one.reason}." for one in gathered.report.left_out[:1]))
+        return locked_section(*(one.reason for one in gathered.report.left_out[:1]))
     check_quick(gathered.baseline)
     return explorer_section(gathered.replayer, gathered.baseline, gathered.asked, command)
 

@@ -71,7 +71,7 @@ function forPhone(data, layout) {
   const yaxis = { ...layout.yaxis, ...(layout.yaxis?.ticktext && { ticktext: layout.yaxis.ticktext.map(short) }) };
   const { tickvals, ticktext } = layout.xaxis;
   const sparse = (ticks) => ticks.filter((_, at) => at % 2 === 0);
-  const xaxis = { ...layout.xaxis, ...(ticktext?.length > 8 && { tickvals: sparse(tickvals), ticktext: sparse(ticktext) }) };
+  const xaxis = { ...layout.xaxis, ...(layout.xaxis.type === "log" && ticktext?.length > 6 && { tickvals: sparse(tickvals), ticktext: sparse(ticktext) }) };
   const margin = { r: data.some((trace) => trace.mode === "text") ? 48 : 8 };
   const legend = layout.showlegend === false ? 0 : data.filter((trace) => trace.name && trace.showlegend !== false).length;
   const height = (layout.height ?? 340) + 20 * Math.max(0, legend - 1) + 40 * data.some((trace) => trace.colorbar);
