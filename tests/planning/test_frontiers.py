@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from commtrace.planning.cost.bill import Plan
 from commtrace.planning.rank.comparisons import cost_frontier, energy_frontier, enough_node_gbps
-from commtrace.planning.rank.frontier import gap_between, hypervolume, outline, pareto, saving_at
+from commtrace.planning.rank.frontier import gap_between, hypervolume, pareto, saving_at
 from commtrace.planning.rank.goal import Goal
 
 POINTS = [(1, 8), (2, 4), (3, 5), (4, 2), (5, 9)]
@@ -61,12 +61,6 @@ def test_plans_tie_when_one_lies_in_the_range_of_the_other():
     best, near, far = (rented("", 8, 1, 400, hours, 1, error) for hours, error in ((10, 0.1), (10.9, 0), (11.1, 0)))
     assert Goal("cost").tied(best, near)
     assert not Goal("cost").tied(best, far)
-
-
-def test_the_outline_runs_to_the_extremes_and_the_limits():
-    assert outline(POINTS) == [(1, 9), (1, 8), (2, 4), (4, 2), (5, 2)]
-    assert outline(POINTS, max_x=10, max_y=20) == [(1, 20), (1, 9), (1, 8), (2, 4), (4, 2), (5, 2), (10, 2)]
-    assert outline([]) == []
 
 
 def test_savings_compare_real_plans_and_not_points_between_them():

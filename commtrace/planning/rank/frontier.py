@@ -28,16 +28,6 @@ def pareto(items: Iterable[Item], point_of: Callable[[Item], tuple[float, float 
     return frontier
 
 
-def outline(points: Sequence[Point], max_x: float = -math.inf, max_y: float = -math.inf) -> list[Point]:
-    """The frontier with its ends drawn out to the furthest point, and on to the limits. Those ends are no plans."""
-    if not (line := pareto(points, lambda point: point)):
-        return []
-    (left, _), (_, bottom) = line[0], line[-1]
-    right, top = (max(values) for values in zip(*points, strict=True))
-    ends = [(left, top), (left, max(top, max_y)), (right, bottom), (max(right, max_x), bottom)]
-    return sorted({*line, *ends}, key=lambda point: (point[0], -point[1]))
-
-
 def lowest_by(frontier: Sequence[Point], x: float) -> float | None:
     """The y of the best real point up to `x`. Nothing is interpolated: a point between two cannot be rented."""
     reached = bisect.bisect_right(frontier, x, key=lambda point: point[0])
