@@ -85,9 +85,9 @@ def compare(files: list[Path], command: str, runs: int) -> None:
     baseline = timed(sys.executable, "-c", JSON_LOAD, *files, runs=runs)
     ours = timed(sys.executable, "-m", "commtrace", command, *files, "--json", runs=runs)
     print(f"{len(files):,} file(s), {sum(path.stat().st_size for path in files) / 1e6:,.0f} MB")
-    for name, timing in (("json.load", baseline), (f"commtrace {command}", ours)):
-        print(f"  {name:18} {timing.wall_s:6.2f} s wall {timing.cpu_s:6.2f} s CPU {timing.peak_mb:6.0f} MB")
-    print(f"  {'ratio':18} {ours.wall_s / baseline.wall_s:6.2f}   wall {ours.cpu_s / baseline.cpu_s:6.2f}   CPU")
+    for name, timing in (("json.load", baseline), (command, ours)):
+        print(f"  {name:10} {timing.wall_s:6.2f} s wall {timing.cpu_s:6.2f} s CPU {timing.peak_mb:6.0f} MB")
+    print(f"  {'ratio':10} {ours.wall_s / baseline.wall_s:6.2f}   wall {ours.cpu_s / baseline.cpu_s:6.2f}   CPU")
 
 
 def main() -> None:

@@ -1,7 +1,9 @@
 """One Document for the terminal, the page and a notebook."""
 
+import contextlib
 import html
 import re
+from pathlib import Path
 
 import click
 import polars as pl
@@ -40,7 +42,9 @@ RESULTS = {
 
 @pytest.fixture(scope="module", params=RESULTS)
 def result(request, samples, tmp_path_factory):
-    return RESULTS[request.param](samples, tmp_path_factory.mktemp("out"))
+    # A long path is folded in the terminal, which would cut the digits in it in two.
+    with contextlib.chdir(samples):
+        return RESULTS[request.param](Path(), tmp_path_factory.mktemp("out"))
 
 
 def terminal(document, everything=False):
