@@ -43,6 +43,7 @@ class Update(msgspec.Struct, frozen=True, kw_only=True):
     comm_share: float | None = None
     alert: Alert | None = None
     message: str | None = None
+    failed: bool = False  # Its alert is one of `fail_on`, so it is the last.
 
 
 class _Row(NamedTuple):

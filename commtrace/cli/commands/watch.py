@@ -1,7 +1,7 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
@@ -9,7 +9,6 @@ import msgspec
 from commtrace import api
 from commtrace.cli.options import PATH, assume_option, catalog_option
 from commtrace.runtime.result import FOUND_STATUS
-from commtrace.runtime.values import parse_names
 
 if TYPE_CHECKING:
     from commtrace.analysis.watch import Update
@@ -24,18 +23,15 @@ if TYPE_CHECKING:
 @assume_option
 @catalog_option
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object on a line for each step.")
-def watch(fail_on: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def watch(as_json: bool, **options: Any) -> None:
     """Follow a running job's log, and alert on a slowdown, a stall, a hang or silence.
 
     Example: commtrace watch train.log --fail-on slower,hang
     """
-    from commtrace.analysis.watch import Alert
-
-    fatal = parse_names(fail_on, "alert", (*get_args(Alert), "any"))
     with _shown(as_json) as show:
         for update in api.watch(**options):
             show(update)
-            if update.alert and {update.alert, "any"}.intersection(fatal):
+            if update.failed:
                 raise click.exceptions.Exit(FOUND_STATUS)
 
 
