@@ -22,9 +22,10 @@ def limit_threads(arguments: Iterable[str]) -> None:
 
 
 def thread_settings(threads: int) -> dict[str, str]:
-    """No matrix here is large enough for a second BLAS thread. Each arena of polars' allocator hoards what it frees."""
-    arenas = f"narenas:{(threads + 1) // 2}"
-    return {"POLARS_MAX_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1", "_RJEM_MALLOC_CONF": arenas}
+    """No matrix here is large enough for a second BLAS thread."""
+    # Each arena of polars' allocator hoards what it frees, and would hold it through a second stage of decay.
+    allocator = f"narenas:{(threads + 1) // 2},muzzy_decay_ms:0"
+    return {"POLARS_MAX_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1", "_RJEM_MALLOC_CONF": allocator}
 
 
 def _sizes_bytes(arguments: Iterable[str]) -> Iterator[int]:

@@ -1,11 +1,13 @@
 """How much communication ran beside compute, by exact interval arithmetic."""
 
+import itertools
+import math
 from typing import NamedTuple
 
 import polars as pl
 
 from commtrace.trace.model import Trace
-from commtrace.trace.schema import Kind, Timing
+from commtrace.trace.schema import EVENTS_AT_ONCE, Kind, Timing
 
 ON_THE_CLOCK = pl.col("start_ns").is_not_null() & pl.col("duration_ns").is_not_null() & (pl.col("calls") == 1)
 _START, _END = pl.col("start_ns"), pl.col("start_ns") + pl.col("duration_ns")
@@ -41,6 +43,21 @@ def exposure_of(compute: pl.DataFrame, comm: pl.DataFrame) -> Exposure:
 
     A moment belongs to compute if any ran, else in equal parts to the transfers under way, else to the waits.
     """
+    compute, comm = (table.with_columns(pl.col("rank").fill_null(0)) for table in (compute, comm))
+    parts = [_before_pushing(compute.filter(some), comm.filter(some)) for some in _batches_of_ranks(compute, comm)]
+    computes, comms = zip(*parts, strict=True)
+    return Exposure(pl.concat(computes), _with_pushed_transfers(pl.concat(comms)))
+
+
+def _batches_of_ranks(*tables: pl.DataFrame) -> list[pl.Expr]:
+    """No rank's intervals depend on another's."""
+    rows = pl.concat(table["rank"].value_counts() for table in tables).sort("rank")
+    firsts = rows.filter((pl.col("count").cum_sum() // EVENTS_AT_ONCE).diff() > 0)["rank"].unique(maintain_order=True)
+    edges = [-math.inf, *firsts, math.inf]
+    return [pl.col("rank").is_between(low, high, closed="left") for low, high in itertools.pairwise(edges)]
+
+
+def _before_pushing(compute: pl.DataFrame, comm: pl.DataFrame) -> Exposure:
     compute, comm = _with_own_time(compute), _with_own_time(comm).with_row_index("row")
     met_ns = _END - pl.col("transfer_ns").clip(0)
     edges = pl.concat(
@@ -62,7 +79,7 @@ def exposure_of(compute: pl.DataFrame, comm: pl.DataFrame) -> Exposure:
         .group_by("row")
         .agg(pl.all().sum().clip(0))
     )
-    return Exposure(compute, _with_pushed_transfers(comm.join(exposed, on="row", maintain_order="left").drop("row")))
+    return Exposure(compute, comm.join(exposed, on="row", maintain_order="left").drop("row"))
 
 
 def _with_pushed_transfers(comm: pl.DataFrame) -> pl.DataFrame:
@@ -85,7 +102,7 @@ def _with_own_time(events: pl.DataFrame) -> pl.DataFrame:
     """Sorted, with `reach_ns`, the latest end so far, and `own_ns`, the time that no earlier event covers."""
     reach_ns = pl.col("reach_ns")
     return (
-        events.with_columns(pl.col("rank").fill_null(0), pl.col("duration_ns").clip(0))
+        events.with_columns(pl.col("duration_ns").clip(0))
         .sort("rank", "start_ns")
         .with_columns(reach_ns=_END.cum_max().over("rank"))
         .with_columns(own_ns=reach_ns - pl.max_horizontal(_START, reach_ns.shift().over("rank")))

@@ -75,6 +75,9 @@ EVENTS: Schema = {
     "origin": _enum(Origin),
 }
 
+# Sorts, joins and windows take several times their table's memory, so work that goes rank by rank takes this many.
+EVENTS_AT_ONCE = 2**17
+
 GROUPS: Schema = {
     "group": pl.Int32(),
     "name": pl.String(),  # A Role where it is known, else the input's own name. Groups of a role share it.

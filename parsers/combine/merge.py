@@ -32,7 +32,9 @@ def concatenate(traces: Sequence[Trace]) -> Trace:
 def _numbered_apart(traces: Sequence[Trace]) -> list[Trace]:
     shifted, groups, calls = [], 0, 0
     for trace in traces:
-        events = trace.events.with_columns(pl.col("group") + groups, pl.col("call") + calls)
+        events = trace.events
+        if groups or calls:
+            events = events.with_columns(pl.col("group") + groups, pl.col("call") + calls)
         tables = {name: getattr(trace, name).with_columns(pl.col("group") + groups) for name in ("groups", "counters")}
         shifted.append(dataclasses.replace(trace, events=events, **tables))
         groups += _ids_used(trace.groups["group"])

@@ -1,6 +1,7 @@
 """The files of a job, one or more per rank, as one Trace on one clock."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 import polars as pl
@@ -15,7 +16,7 @@ from commtrace.parsers.ranks.roles import described_role
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.operations import BOOKKEEPING_BYTES, POINT_TO_POINT, Role
-from commtrace.trace.schema import GROUPS, Kind, Timing
+from commtrace.trace.schema import EVENTS_AT_ONCE, GROUPS, Kind, Timing
 
 _IS_COMM = pl.col("kind") == Kind.COMM
 _AXES = (Role.TP, Role.PP, Role.CP, Role.EP)
@@ -40,7 +41,8 @@ def joined_ranks(files: Sequence[Trace]) -> Trace:
     steps = pl.concat((file.steps for file in files), rechunk=True)
     ranks = pl.concat(file.ranks for file in files).unique("rank", keep="first").sort("rank")
     if ranks.height > 1:
-        calls, offsets = _calls_and_clocks(_timed_comm(events, file_of_event), groups, ranks)
+        comm = pl.concat(_timed_comm(events, file_of_event, rows) for rows in _some_files(file_of_event))
+        calls, offsets = _calls_and_clocks(comm, groups, ranks)
         offset_ns = pl.col("rank").replace_strict(
             offsets["rank"], offsets["offset_ns"], default=0, return_dtype=pl.Int64
         )
@@ -92,13 +94,20 @@ def _calls_and_clocks(
     return calls.select("row", "call", pl.col("size_bytes").max().over("call")), offsets
 
 
-def _timed_comm(events: pl.DataFrame, file_of_event: pl.Series) -> pl.DataFrame:
+def _some_files(file_of_event: pl.Series) -> list[slice]:
+    """The rows of a few whole files at a time."""
+    firsts = file_of_event.search_sorted(file_of_event.gather_every(EVENTS_AT_ONCE)).unique(maintain_order=True)
+    return list(itertools.starmap(slice, itertools.pairwise([0, *firsts[1:], len(file_of_event)])))
+
+
+def _timed_comm(events: pl.DataFrame, file_of_event: pl.Series, rows: slice) -> pl.DataFrame:
     end_ns = pl.col("start_ns") + pl.col("duration_ns")
     next_ns = pl.col("start_ns").shift(-1).over("file", "stream")
     return (
-        events.lazy()
-        .with_row_index("row")
-        .with_columns(file=file_of_event)
+        events[rows]
+        .lazy()
+        .with_row_index("row", rows.start)
+        .with_columns(file=file_of_event[rows])
         .with_columns(end_ns=end_ns, released_ns=pl.min_horizontal(end_ns, next_ns))
         .filter(_IS_COMM, pl.col("timing") != Timing.ENQUEUE)
         .sort("file", pl.col("launch_ns").fill_null(0), "event")
