@@ -50,7 +50,7 @@ class LogFormat:
     run_starts: Callable[[pl.DataFrame], list[int]] = lambda records: []
     markers: tuple[str, ...] = ()  # Plain text. If given, a block that holds none of them is not scanned.
     states_layout: bool = False  # It is then built first, and the others get its facts.
-    is_last_resort: bool = False  # It is then built last, and its steps count only where no other format times any.
+    resort: int = 0  # Above 0, its steps count only where no format with a lower number times any after the warm-up.
     # For a format that only accompanies others, whose runs may also be interleaved: each run's records. It is used
     # where a file has no other format to part them.
     split: Callable[[pl.DataFrame], list[pl.DataFrame]] | None = None

@@ -42,6 +42,8 @@ def derive(trace: Trace) -> Trace:
         trace = trace.replace(facts=_with_sizes(trace.facts))
         return _with_collectives(trace)
     except InputError as error:
+        if not trace.inputs:
+            raise
         if Origin.MEASURED not in trace.facts.origins.values() and trace.events.is_empty() and trace.steps.is_empty():
             raise InputError(f"{trace.inputs[-1].path}: {error}") from error
         refusal = Note(f"{_NOT_DERIVED}: {error}.", code=Code.DERIVED)
@@ -103,10 +105,16 @@ def _recorded(trace: Trace) -> pl.DataFrame:
 
 def _with_batch(facts: Facts) -> Facts:
     """DeepSpeed's config may give the micro-batches of a step in place of its batch."""
-    dp = facts.dp or (facts.gpus or 0) // ((facts.tp or 1) * (facts.cp or 1) * (facts.pp or 1))
-    if not (facts.accumulation_steps and dp):
+    if not (accumulation_steps := facts.accumulation_steps):
         return facts
-    batches = facts.accumulation_steps * dp
+    # A saved trace holds what was derived here before, perhaps from other facts.
+    stale = [name for name in ("global_batch", "micro_batch") if facts.origins.get(name) == Origin.DERIVED]
+    facts = facts.forget(*stale) if len(stale) == 1 and facts.global_batch and facts.micro_batch else facts
+    counted_dp = (facts.gpus or 0) // ((facts.tp or 1) * (facts.cp or 1) * (facts.pp or 1))
+    dp = counted_dp or facts.dp if facts.origins.get("dp", Origin.DERIVED) == Origin.DERIVED else facts.dp
+    if not dp:
+        return facts
+    batches = accumulation_steps * dp
     if facts.global_batch:
         return facts.fill(
             Origin.DERIVED, micro_batch=None if facts.global_batch % batches else facts.global_batch // batches

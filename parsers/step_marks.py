@@ -8,6 +8,8 @@ _ENOUGH_TICKS, _FEWEST_TICKS = 40, 10
 _SLOW_START = 1.2
 # About four months. Anything longer is a torn line, and could overflow a count of nanoseconds.
 LONGEST_STEP_S = 1e7
+# A step that overflows runs no optimizer. A row with this share of such steps is not one of training.
+SKIPPED_SHARE = 0.1
 
 
 def steps_between(marks: pl.DataFrame, tick_s: float) -> pl.DataFrame:

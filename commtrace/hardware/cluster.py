@@ -8,10 +8,9 @@ import msgspec
 
 from commtrace.hardware.catalog import Catalog, Gpu
 from commtrace.runtime.units import BYTES_PER_S_PER_GBPS
-from commtrace.trace.facts import Backend, Count, Facts, NetworkTopology, ScaleUp
+from commtrace.trace.facts import USUAL_NODE_GPUS, Backend, Count, Facts, NetworkTopology, ScaleUp
 from commtrace.trace.operations import Op
 
-_DEFAULT_GPUS_PER_NODE = 8
 _DEFAULT_NODES_PER_RACK = 16
 
 Factor = Annotated[float, msgspec.Meta(ge=1e-4, le=1e4)]
@@ -115,9 +114,9 @@ def cluster_of(facts: Facts, catalog: Catalog, calibration: Calibration | None =
     backend = facts.backend or ("rccl" if gpu and gpu.is_amd else "nccl")
     usual_fabric = "ethernet" if backend == "gloo" else gpu.fabric if gpu else "infiniband"
     fabric = catalog.fabric(facts.fabric or usual_fabric)
-    gpus_per_node = facts.gpus_per_node or (gpu.gpus_per_node if gpu else _DEFAULT_GPUS_PER_NODE)
+    gpus_per_node = facts.gpus_per_node or (gpu.gpus_per_node if gpu else USUAL_NODE_GPUS)
     # Each GPU of the usual node brings its share of the NICs, also to a smaller or a larger one.
-    share = gpus_per_node / (gpu.gpus_per_node if gpu else _DEFAULT_GPUS_PER_NODE)
+    share = gpus_per_node / (gpu.gpus_per_node if gpu else USUAL_NODE_GPUS)
     usual_gbps = gpu.node_gbps * share if gpu and gpu.fabric == fabric.name else fabric.node_gbps * max(1, share)
     return Cluster(
         gpu=gpu,

@@ -4,7 +4,7 @@ import math
 
 from commtrace.planning.question import Question
 from commtrace.planning.recorded import Recorded
-from commtrace.trace.facts import Facts, Origin, describe
+from commtrace.trace.facts import USUAL_NODE_GPUS, Facts, Origin, describe
 from commtrace.trace.model import Trace
 from commtrace.trace.steps import step_stats
 from commtrace.training.defaults import shape_known, with_defaults
@@ -18,7 +18,6 @@ _WELL_TUNED = {"zero": 1, "overlap_dp": True, "overlap_gather": True, "overlap_t
 _BATCH_TOKENS, _LARGE_BATCH_TOKENS, _LARGE_PARAMS = 2**22, 2**24, 100e9
 # What a GPU of 80 GB holds with room for activations, and what it computes.
 _PARAMS_PER_GPU, _FLOPS_PER_S = 1.5e9, 4e14
-_NODE_GPUS = 8
 _OF_A_RECORDING = ("The input has no step", "Defaults for what the input")
 
 
@@ -36,7 +35,7 @@ def with_stand_in_run(facts: Facts) -> Facts:
     )
     tokens = _LARGE_BATCH_TOKENS if params > _LARGE_PARAMS else _BATCH_TOKENS
     facts = facts.fill(Origin.ASSUMED, global_batch=max(1, tokens // (facts.seq or _SEQ)))
-    gpus = max(_NODE_GPUS, 2 ** math.ceil(math.log2(params / _PARAMS_PER_GPU)))
+    gpus = max(USUAL_NODE_GPUS, 2 ** math.ceil(math.log2(params / _PARAMS_PER_GPU)))
     split = (facts.tp or 1) * (facts.cp or 1) * (facts.pp or 1)
     replicas = math.gcd(max(gpus // split, facts.ep or 1), (facts.global_batch or 1) // (facts.micro_batch or 1))
     return facts.fill(Origin.ASSUMED, gpus=split * (facts.dp or replicas))

@@ -8,6 +8,9 @@ from typing import Annotated, Any, Literal, Self, get_args
 import msgspec
 from msgspec import Meta
 
+# Where neither the input nor a GPU's type says otherwise.
+USUAL_NODE_GPUS = 8
+
 
 class Origin(StrEnum):
     """How a value is known."""
@@ -60,7 +63,13 @@ def _about(kind: Kind, description: str, unsaid: object = None) -> Meta:
     return Meta(description=description, extra={"kind": kind, "unsaid": unsaid})
 
 
-_hardware, _model, _split, _work, _setting, _layer_setting, _recorded = (partial(_about, kind) for kind in Kind)
+_hardware = partial(_about, Kind.HARDWARE)
+_model = partial(_about, Kind.MODEL)
+_split = partial(_about, Kind.SPLIT)
+_work = partial(_about, Kind.WORK)
+_setting = partial(_about, Kind.SETTING)
+_layer_setting = partial(_about, Kind.LAYER_SETTING)
+_recorded = partial(_about, Kind.RECORDED)
 
 
 class Facts(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):

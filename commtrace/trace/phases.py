@@ -11,6 +11,8 @@ from enum import StrEnum
 import msgspec
 import polars as pl
 
+from commtrace.trace.schema import FIRST_DATE_S
+
 # Judgements. A change lasts this many steps, and at least this many lines where each is the mean of several.
 LASTING_STEPS, LASTING_ROWS = 5, 3
 LEAST_CHANGE = 0.08
@@ -113,9 +115,8 @@ def phases_of(rows: pl.DataFrame, resumed: bool = False) -> list[RunPhase]:
 
 
 def date_of(time_ns: int | None) -> str | None:
-    """None for a clock that counts from its machine's boot, or from the start of the trace."""
-    moment = datetime.fromtimestamp(max(0, time_ns or 0) / 1e9, UTC)
-    return f"{moment:%Y-%m-%d %H:%M:%S}" if moment.year >= 2010 else None
+    time_s = (time_ns or 0) / 1e9
+    return f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%d %H:%M:%S}" if time_s >= FIRST_DATE_S else None
 
 
 @dataclasses.dataclass

@@ -1,5 +1,6 @@
 """A Trace that is fit to forward: no folders or secrets, and on request no names of hosts or files."""
 
+import re
 from collections.abc import Callable, Iterable
 
 import msgspec
@@ -7,7 +8,9 @@ import polars as pl
 
 from commtrace.runtime.redaction import Redaction, replaced, without_secrets
 from commtrace.trace.model import Trace
-from commtrace.trace.notes import Level, Note
+from commtrace.trace.notes import Code, Level, Note
+
+_MESSAGE = re.compile(r"(?<=Error): .*")
 
 
 def shareable(trace: Trace, redaction: Redaction | None = None) -> Trace:
@@ -21,7 +24,9 @@ def shareable(trace: Trace, redaction: Redaction | None = None) -> Trace:
 
     def note(note: Note) -> Note:
         redact = redaction.message if note.level is Level.WARNING else redaction.text
-        return msgspec.structs.replace(note, text=replaced(redact(note.text), hosts))
+        # An exception's message may name any host.
+        text = _MESSAGE.sub(".", note.text) if redaction.anonymize and note.code is Code.CRASH else note.text
+        return msgspec.structs.replace(note, text=replaced(redact(text), hosts))
 
     return trace.replace(
         facts=redaction.record(trace.facts),

@@ -75,6 +75,8 @@ EVENTS: Schema = {
     "origin": _enum(Origin),
 }
 
+# A clock that reads less than this (2010) counts from its machine's boot, or from the start of the trace.
+FIRST_DATE_S = 1.26e9
 # Sorts, joins and windows take several times their table's memory, so work that goes rank by rank takes this many.
 EVENTS_AT_ONCE = 2**17
 

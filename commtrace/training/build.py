@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from commtrace.runtime.errors import InputError
-from commtrace.trace.facts import Facts
+from commtrace.trace.facts import USUAL_NODE_GPUS, Facts
 from commtrace.training.adapters.recompute import MODULES
 from commtrace.training.defaults import shape_known, with_defaults
 from commtrace.training.frameworks import framework_of, kernels_of
@@ -17,7 +17,7 @@ from commtrace.training.model import model_of
 from commtrace.training.ops import Recipe
 from commtrace.training.precision import Precision, precisions
 from commtrace.training.schedules import Pipeline, schedules
-from commtrace.training.sharding import USUAL_NODE_GPUS, Sharding
+from commtrace.training.sharding import Sharding
 
 # The deepest published pipelines have 140 chunks.
 MAX_CHUNKS = 2048

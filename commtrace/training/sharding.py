@@ -15,7 +15,6 @@ from commtrace.training.mesh import Axis
 from commtrace.training.ops import Collective, merged
 from commtrace.training.units import Unit, Units
 
-USUAL_NODE_GPUS = 8
 _INT4_BYTES = 0.5
 _MASTER_BYTES = 4
 

@@ -1,5 +1,6 @@
 """The lines with which a job dies. A traceback alone is none: programs also print those that they catch."""
 
+import re
 from collections.abc import Sequence
 
 import polars as pl
@@ -13,6 +14,10 @@ from commtrace.trace.notes import Code, Note
 _CAUSE, _EXIT = "cause", "exit"
 # An error's first sentence, as far as it holds no path.
 _ERROR = r"(?<value>\w*Error: [^/.\\]{1,100})"
+# A judgement: a launcher reports an exit within this many lines of the error. An earlier one was caught.
+_CAUSE_LINES = 200
+# A signal ends a process without an exception.
+_SIGNAL = re.compile(r" -[0-9]|^Segm|^Out Of")
 _SHAPES = (
     # Only an exception that nothing caught gets PyTorch's `[rank0]:`, which is in the prefix by now.
     Shape(_CAUSE, ("Error: ",), rf"^\s*(?:[\w.]*\.)?{_ERROR}"),
@@ -29,13 +34,19 @@ _SHAPES = (
 )
 
 
+def fatal_lines(records: pl.DataFrame) -> pl.DataFrame:
+    is_uncaught = pl.col("prefix").str.contains(r"\[rank[0-9]+\]:").fill_null(False)
+    return records.filter((pl.col("kind") == _EXIT) | is_uncaught)
+
+
 def _build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOptions) -> Trace | None:
-    is_exit, is_uncaught = pl.col("kind") == _EXIT, pl.col("prefix").str.contains(r"\[rank[0-9]+\]:").fill_null(False)
-    if (fatal := records.filter(is_exit | is_uncaught)).is_empty():
+    if (fatal := fatal_lines(records)).is_empty():
         return None
-    file, line = fatal["file", "line"].row(0)
-    causes = records.filter(~is_exit, pl.col("file") == file, pl.col("line") <= line)["value"]
-    cause = causes[-1] if len(causes) else fatal["value"][0]
+    file, line, cause = fatal["file", "line", "value"].row(0)
+    near = pl.col("line").cast(pl.Int64).is_between(line - _CAUSE_LINES, line)
+    causes = records.filter(near, kind=_CAUSE, file=file)["value"]
+    if len(causes) and not _SIGNAL.search(cause):
+        cause = causes[-1]
     return Trace.of(notes=[Note(f"The job ended with {cause.strip()}.", code=Code.CRASH)])
 
 

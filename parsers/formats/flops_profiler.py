@@ -76,5 +76,5 @@ FORMAT = LogFormat(
     _build,
     _clues,
     markers=markers_of(_SHAPES),
-    is_last_resort=True,
+    resort=2,
 )

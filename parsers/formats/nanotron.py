@@ -13,13 +13,13 @@ from commtrace.parsers.dtypes import precision_of
 from commtrace.parsers.io.shapes import (
     Body,
     Shape,
+    latest_of,
     markers_of,
     number,
     numbers_of,
     of_kind,
     records_in,
     starts_after,
-    values_of,
 )
 from commtrace.parsers.io.sources import Source
 from commtrace.parsers.jobs.clues import Clues, marked_job
@@ -97,13 +97,13 @@ def _facts_in_steps(steps: pl.DataFrame) -> Facts:
 
 
 def _stated_facts(records: pl.DataFrame) -> Facts:
-    text = next(iter(values_of(records, _CONFIG)), "")
+    text = latest_of(records, _CONFIG)
     printed = dict(reversed(re.findall(r"(\w+)=<?([\w.]+)(?=[,):])", text)))
     facts = facts_from_log(Origin.MEASURED, **{fact: printed.get(field) for fact, field in _FIELDS.items()})
     if "hidden_size" in printed and re.search(r"(?:Llama|Qwen2)Config\(", text) and "num_experts" not in printed:
         shape = model_facts({name: _typed(value) for name, value in printed.items()} | {"model_type": "llama"})
         facts = facts.learn(Origin.MEASURED, **shape.known())
-    started = dict(re.findall(r"(\w+): ([0-9]+) \|", next(iter(values_of(records, _START)), "")))
+    started = dict(re.findall(r"(\w+): ([0-9]+) \|", latest_of(records, _START)))
     tp_mode, recomputes = printed.get("tp_mode"), printed.get("recompute_layer")
     return facts.overlay(
         facts_from_log(
@@ -136,6 +136,8 @@ def _build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOption
     steps = _steps(records)
     facts = _facts_in_steps(steps).overlay(_stated_facts(records))
     hints = [] if facts.tp else ["nanotron prints its layout and model as it starts; give the log from its first line."]
+    if steps.select((pl.col("batch") / pl.col("tokens") > 1 - 2 * _ROUNDING).any()).item():
+        steps = steps.drop("batch")  # It counts tokens, to three digits.
     return Trace.of(facts, steps=steps_table(steps, begins=len(of_kind(records, _START)) > 0), hints=hints)
 
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from commtrace.parsers.io.compression import is_compressed
 from commtrace.runtime.errors import InputError
 
 _POLL_S, _PIECE_BYTES = 0.2, 2**20
@@ -24,6 +25,9 @@ def arriving(path: Path, follow: bool) -> Iterator[bytes]:
             with path.open("rb") as pipe:
                 yield from _piped(pipe.fileno())
         elif stat.S_ISREG(mode):
+            with path.open("rb") as file:
+                if is_compressed(file):
+                    raise InputError(f"{path}: a compressed file cannot be followed; decompress it into `watch -`")
             yield from _written(path, follow)
         else:
             raise InputError(f"{path}: not a file; give the job's text log, or - for standard input")

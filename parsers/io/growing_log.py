@@ -9,7 +9,7 @@ import polars as pl
 
 from commtrace.parsers.combine.merge import merge
 from commtrace.parsers.contract import ReadOptions
-from commtrace.parsers.io.lines import LineCleaner, WholeLines
+from commtrace.parsers.io.lines import DOCKER_RECORD, LineCleaner, WholeLines, unwrapped
 from commtrace.parsers.io.logs import ScannedLog, build_logs, runs_in, scan_block
 from commtrace.parsers.io.sources import HEAD_BYTES, StreamSource
 from commtrace.trace.model import Trace
@@ -33,7 +33,8 @@ class Progress(NamedTuple):
 class GrowingLog:
     def __init__(self, name: str, options: ReadOptions) -> None:
         self._name, self._options = name, options
-        self._whole_lines, self._head, self._lines = WholeLines(name), b"", 0
+        self._whole_lines, self._docker_lines = WholeLines(name), WholeLines(name)
+        self._head, self._lines = b"", 0
         self._begin_run({})
 
     def _begin_run(self, records: dict[str, pl.DataFrame]) -> None:
@@ -47,7 +48,7 @@ class GrowingLog:
     def read(self, content: bytes) -> Iterator[Progress]:
         """Half a line waits for its end."""
         for start in range(0, len(content), _PIECE_BYTES):
-            if (chunk := self._whole_lines.add(content[start : start + _PIECE_BYTES])) and self._scan(chunk):
+            if (chunk := self._lines_in(content[start : start + _PIECE_BYTES])) and self._scan(chunk):
                 runs = runs_in(ScannedLog(self._records, self._lines))
                 for number, run in enumerate(runs):
                     if number:
@@ -55,6 +56,10 @@ class GrowingLog:
                     self._records = run.records
                     yield self._progress(restarted=number > 0)
                 self._forget()
+
+    def _lines_in(self, piece: bytes) -> bytes:
+        chunk = self._whole_lines.add(piece)
+        return self._docker_lines.add(unwrapped(chunk)) if DOCKER_RECORD.match(chunk) else chunk
 
     def _scan(self, chunk: bytes) -> bool:
         """Whether any format found something."""

@@ -29,7 +29,7 @@ _CONTAINER_TIME = (
 )
 _CONTAINER_RECORD = r"^\S+ (?<stream>std(?:out|err)) (?<tag>[FP]) "
 # {"log":"step 1\n","stream":"stdout","time":"2025-01-01T10:00:00.1Z"} (Docker's json-file, and Kubernetes on Docker)
-_DOCKER_RECORD = re.compile(rb'\{"log": ?"(?:[^"\\]|\\.)*", ?"stream": ?"std(?:out|err)"')
+DOCKER_RECORD = re.compile(rb'\{"log": ?"(?:[^"\\]|\\.)*", ?"stream": ?"std(?:out|err)"')
 _LABELS = (
     r" *\d+: ",  # " 7: " (srun --label)
     r"(?:localhost|[[:word:].-]*[0-9][[:word:].-]*): ",  # "10.0.0.2: " (pdsh)
@@ -58,7 +58,7 @@ def line_blocks(source: Source, file: int) -> Iterator[pl.DataFrame]:
 def line_chunks(source: Source) -> Iterator[bytes]:
     """The text as UTF-8, in pieces of whole lines that each end with a newline."""
     chunks = _whole_lines(_as_utf8(source), source)
-    return _whole_lines(map(_unwrapped, chunks), source) if _DOCKER_RECORD.match(source.head) else chunks
+    return _whole_lines(map(unwrapped, chunks), source) if DOCKER_RECORD.match(source.head) else chunks
 
 
 class WholeLines:
@@ -95,7 +95,7 @@ def _as_utf8(source: Source) -> Iterator[bytes]:
     return blocks
 
 
-def _unwrapped(records: bytes) -> bytes:
+def unwrapped(records: bytes) -> bytes:
     """Docker keeps each line's newline, so the pieces of a long line join up. A torn record is left out."""
     texts = pl.Series(records.decode(errors="replace").split("\n")).str.json_path_match("$.log")
     return str(texts.str.join().item()).encode()

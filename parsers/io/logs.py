@@ -8,17 +8,18 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from commtrace.parsers.contract import LogFormat, ReadOptions
-from commtrace.parsers.formats import log_formats
+from commtrace.parsers.formats import crash, log_formats
 from commtrace.parsers.io.lines import LineCleaner
 from commtrace.parsers.io.log_batches import batches
 from commtrace.parsers.io.pastes import breaks_words, margin_of, wrap_width
 from commtrace.parsers.io.shapes import any_of
 from commtrace.parsers.io.sources import Source
-from commtrace.parsers.jobs.clues import Clues, Standing
+from commtrace.parsers.jobs.clues import JOB_FACTS, Clues, Standing
 from commtrace.runtime.errors import InputError
 from commtrace.trace.model import Input, Trace
 
 _CONDENSE_ROWS = 1_000_000
+_MOST_FALSE_STARTS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +104,25 @@ def runs_in(log: ScannedLog) -> list[ScannedLog]:
     starts = map(min, zip(*(starts for starts in by_format if len(starts) == most), strict=True))
     bounds = [1, *starts, log.lines + 1]
     runs = [log.records] if most == 0 else [_between(log.records, *lines) for lines in itertools.pairwise(bounds)]
-    return [dataclasses.replace(log, records=records) for run in runs for records in _split(run)]
+    launches = (launch for run in runs for launch in _after_false_start(run, log.lines))
+    return [dataclasses.replace(log, records=records) for launch in launches for records in _split(launch)]
+
+
+def _after_false_start(run: dict[str, pl.DataFrame], lines: int) -> list[dict[str, pl.DataFrame]]:
+    """Parts a launch that died before its first step from the next, which states its settings again."""
+    if crash.FORMAT.name not in run:
+        return [run]
+    deaths = crash.fatal_lines(run[crash.FORMAT.name])["line"]
+    others = [table["line"].cast(pl.UInt32) for name, table in run.items() if name != crash.FORMAT.name]
+    spoken = pl.concat([deaths.clear(), *others]).sort()
+    # Every rank reports its death, so only the last line before a format speaks again counts.
+    ends = deaths.filter(spoken.search_sorted(deaths, "right").is_last_distinct())
+    for line in reversed(ends.head(_MOST_FALSE_STARTS)):
+        launches = [_between(run, 1, line + 1), _between(run, line + 1, lines + 1)]
+        dead, live = (clues_in(ScannedLog(launch, lines)) for launch in launches)
+        if dead and live and not dead.has_steps and dead.claims.keys() & live.claims.keys() & set(JOB_FACTS):
+            return launches
+    return [run]
 
 
 def _between(records: dict[str, pl.DataFrame], first: int, end: int) -> dict[str, pl.DataFrame]:
@@ -134,10 +153,10 @@ def build_logs(
 ) -> list[Trace]:
     """A Trace per format, from its records in one job's `logs`, and a last one that accounts for the lines."""
     traces: dict[str, Trace] = {}
-    for format in sorted(log_formats(), key=lambda format: (not format.states_layout, format.is_last_resort)):
+    for format in sorted(log_formats(), key=lambda format: (not format.states_layout, format.resort)):
         parts = [log.records[format.name] for _, log in logs if format.name in log.records]
         if parts and (trace := format.build(pl.concat(parts), sources, options)):
-            if format.is_last_resort and any(other.steps["duration_ns"].count() for other in traces.values()):
+            if format.resort and any(map(_times_steady_steps, traces.values())):
                 trace = Trace.of(trace.facts)
             traces[format.name] = trace
             options = dataclasses.replace(options, stated=trace.facts) if format.states_layout else options
@@ -146,10 +165,12 @@ def build_logs(
         if formats := tuple(name for name in log.records if name in traces):
             used = _lines_used([log.records[name] for name in formats])
             inputs.append(Input(source.name, formats, used, log.lines - used))
-    views = [
-        traces[one.name] for one in sorted(log_formats(), key=lambda one: one.is_last_resort) if one.name in traces
-    ]
+    views = [traces[one.name] for one in sorted(log_formats(), key=lambda one: one.resort) if one.name in traces]
     return [*views, Trace.of(inputs=inputs, warnings=[text for _, log in logs for text in log.warnings])]
+
+
+def _times_steady_steps(trace: Trace) -> bool:
+    return trace.steps.filter(~pl.col("warmup"))["duration_ns"].count() > 0
 
 
 def _lines_used(tables: list[pl.DataFrame]) -> int:

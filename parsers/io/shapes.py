@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -94,9 +94,13 @@ def values_of(records: pl.DataFrame, kind: str) -> pl.Series:
     return of_kind(records, kind)["value"].drop_nulls()
 
 
-def by_key(records: pl.DataFrame, kind: str) -> dict[str, str]:
-    """The first value that each key was given."""
-    return dict(of_kind(records, kind).unique("key", keep="first", maintain_order=True).select("key", "value").rows())
+def latest_of(records: pl.DataFrame, kind: str) -> str:
+    """For settings: a launch that was stopped before its first step may have printed others. Empty if there is none."""
+    return next(iter(values_of(records, kind).tail(1)), "")
+
+
+def by_key(records: pl.DataFrame, kind: str, keep: Literal["first", "last"] = "first") -> dict[str, str]:
+    return dict(of_kind(records, kind).unique("key", keep=keep, maintain_order=True).select("key", "value").rows())
 
 
 def number(text: pl.Expr) -> pl.Expr:

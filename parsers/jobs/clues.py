@@ -9,13 +9,12 @@ from typing import NamedTuple, Self
 import polars as pl
 
 from commtrace.trace.facts import Facts, Origin
+from commtrace.trace.schema import FIRST_DATE_S
 
 # Facts that no job changes while it runs, and that every format means alike.
 JOB_FACTS = ("gpus", "tp", "pp", "cp", "ep", "zero", "layers", "hidden", "heads", "experts", "seq", "micro_batch")
 # The claim of which library reduces the gradients.
 ENGINE = ("training", "engine")
-# A clock that reads less than this (2010) counts from its machine's boot, or from the start of the trace.
-_FIRST_DATE_S = 1.26e9
 
 
 class Standing(enum.IntEnum):
@@ -40,7 +39,7 @@ class Span(NamedTuple):
 
 def span_of(times: pl.Series, ticks_per_s: float) -> Span | None:
     first, last = times.min(), times.max()
-    if not isinstance(first, int | float) or not isinstance(last, int | float) or first / ticks_per_s < _FIRST_DATE_S:
+    if not isinstance(first, int | float) or not isinstance(last, int | float) or first / ticks_per_s < FIRST_DATE_S:
         return None
     return Span(first / ticks_per_s, last / ticks_per_s)
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from commtrace import api
 from commtrace.parsers.assume.items import assumed_facts
 from commtrace.runtime.errors import InputError, UsageError
 
@@ -138,3 +139,12 @@ def test_a_model_of_other_layers_gets_no_shape(facts_of, config):
 
 def test_a_family_that_is_not_known_is_read_as_a_plain_decoder_and_named(facts_of):
     assert facts_of(LLAMA | {"model_type": "next_year"}) == LLAMA_FACTS | {"unmodelled": "model_type=next_year"}
+
+
+def test_autocast_and_wide_gradients_are_read_from_a_deepspeed_config(write):
+    config = (
+        '{"zero_optimization": {"stage": 1}, "fp16": {"enabled": false}, "data_types": {"grad_accum_dtype": "fp32"}, '
+        '"torch_autocast": {"enabled": true, "dtype": "bfloat16"}}'
+    )
+    run = api.parse(write("gpus = 8\n", "run.toml"), assume=[write(config, "ds.json")]).run
+    assert (run["precision"], run["fp32_gradients"], run["unmodelled"]) == ("bf16", True, "torch_autocast")

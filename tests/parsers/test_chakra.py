@@ -67,3 +67,8 @@ def test_a_cut_file_keeps_its_whole_nodes(write):
 
 def test_a_group_file_alone_is_no_trace(cli, write):
     assert "nothing recognised" in cli.error("parse", write('{"1": [0, 1]}', "groups.json"))
+
+
+def test_a_file_of_groups_does_not_stand_for_a_missing_rank(samples):
+    files = [path for path in (samples / "chakra/synthetic_8rank").iterdir() if path.name != "rank.3.et"]
+    assert "There is no Chakra trace of rank 3." in api.parse(files).warnings

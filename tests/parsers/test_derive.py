@@ -189,3 +189,20 @@ def test_stages_that_differ_are_said_to_have_their_own_rows():
     (hint,) = (hint for hint in derived(facts={"gpus": 16, "pp": 4, "layers": 8}).hints if "stage" in hint)
     assert hint.endswith("32 MiB on stages 0, 3; 24 MiB on stages 1, 2.")
     assert not any("stage" in hint for hint in derived().hints)
+
+
+@pytest.mark.parametrize(("assumed", "batch"), [("gpus=16", 128), ("micro_batch=4", 128), ("tp=2", 32)])
+def test_a_saved_traces_batch_follows_what_is_assumed_later(cli, write, tmp_path, assumed, batch):
+    run = write('model = "llama3-8b"\ngpus = 8\nmicro_batch = 2\naccumulation_steps = 4\nseq = 4096\n', "run.toml")
+    cli.text("parse", run, "-o", tmp_path / "saved")
+    assert cli.json("parse", tmp_path / "saved", "--assume", assumed)["run"]["global_batch"] == batch
+
+
+def test_saved_calls_are_not_given_another_gpu_count(cli, samples, tmp_path):
+    cli.text("parse", samples / "deepspeed/synthetic_zero3_64gpu.log", "-o", tmp_path / "saved")
+    assert "worked out for 64 GPUs" in cli.error("parse", tmp_path / "saved", "--assume", "gpus=32")
+
+
+def test_a_layout_that_is_only_assumed_is_refused_with_its_cause(cli):
+    facts = ("model=llama3-8b", "gpus=8", "seq=2048", "global_batch=8", "tp=3")
+    assert "does not divide" in cli.error("replay", *(word for fact in facts for word in ("--assume", fact)))

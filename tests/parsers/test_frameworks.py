@@ -206,3 +206,84 @@ def test_nanotrons_rates_give_its_size(samples, write, batch, expected):
 def test_a_replay_needs_the_log_alone(samples, name):
     prediction = api.replay(samples / f"frameworks/{name}.log", {"gpu": "b200"})
     assert 0 < prediction.step_s <= prediction.measured_step_s
+
+
+OUT_OF_MEMORY = "[rank0]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
+
+
+def trainer_banner(micro_batch, total=100):
+    return (
+        f"***** Running training *****\n  Instantaneous batch size per device = {micro_batch}\n"
+        f"  Total train batch size (w. parallel, distributed & accumulation) = {micro_batch * 64}\n"
+        f"  Gradient Accumulation steps = 8\n  Total optimization steps = {total}\n"
+    )
+
+
+def bar_of_20_s(steps, title=""):
+    return (
+        "".join(f"\r{title}  {n}%|#   | {n}/100 [{n // 3:02}:{n % 3 * 20:02}<10:00, 20.00s/it]" for n in steps) + "\n"
+    )
+
+
+@pytest.mark.parametrize("end", [OUT_OF_MEMORY, ""], ids=["died", "was stopped"])
+@pytest.mark.parametrize(
+    ("name", "lines", "printed", "other"),
+    [
+        ("captured_torchtitan_fsdp_tp", 184, "dp_shard=2, cp=1, tp=2", "dp_shard=4, cp=1, tp=1"),
+        ("synthetic_nanotron", 20, "tp=2", "tp=1"),
+        ("synthetic_nemo", 43, "tensor_model_parallel_size: 2", "tensor_model_parallel_size: 1"),
+    ],
+)
+def test_a_launch_without_steps_lends_the_next_nothing(samples, write, name, lines, printed, other, end):
+    text = (samples / f"frameworks/{name}.log").read_text()
+    parsed = api.parse(write("".join(text.splitlines(keepends=True)[:lines]).replace(printed, other) + end + text))
+    assert parsed.run["tp"] == 2
+    assert not any("ended with" in warning for warning in parsed.warnings)
+
+
+@pytest.mark.parametrize("end", [OUT_OF_MEMORY, ""])
+def test_the_trainers_batch_is_that_of_the_try_that_ran(write, end):
+    parsed = api.parse(write(trainer_banner(16, total=12) + end + trainer_banner(2) + bar_of_20_s(range(1, 40))))
+    assert (parsed.run["global_batch"], parsed.step_stats.median_s) == (128, pytest.approx(20))
+
+
+def test_a_resumed_runs_time_is_shared_by_its_own_steps(write):
+    rest = "  Continuing training from global step 900\n{'train_runtime': 2000.0, 'epoch': 1.0}\n"
+    assert api.parse(write(trainer_banner(2, total=1000) + rest)).step_stats.median_s == 20
+
+
+def test_one_micro_batch_or_a_warm_up_does_not_displace_the_bar(samples, write):
+    profile = "world size:      8\nfwd latency:      1 s\niter latency:      2.5 s\n"
+    said = "[2025-01-01 10:{}:00,000] [INFO] [{}] {}\n".format
+    engine = said("00", "config.py:996:print", "DeepSpeedEngine configuration:")
+    mark = said("08", "logging.py:96:log_dist", "[Rank 0] step=10, skipped=0, lr=[0.0001], mom=[(0.9, 0.999)]")
+    for before, between in (("", profile), (engine, mark)):
+        text = before + trainer_banner(2) + bar_of_20_s(range(1, 11)) + between + bar_of_20_s(range(11, 19))
+        assert api.parse(write(text)).step_stats.median_s == pytest.approx(20)
+
+
+@pytest.mark.parametrize("title", ["Training sparse model:", "Training on tokens:", "Train latest:"])
+def test_a_title_is_judged_by_its_words(write, title):
+    assert api.parse(write(bar_of_20_s(range(1, 40), title))).step_stats.count == 39
+
+
+def test_torchtitans_settings_are_read_under_any_prefix(samples, write):
+    text = (samples / "frameworks/captured_torchtitan_fsdp_tp.log").read_text()
+    assert api.parse(write(text.replace(" - root - INFO - ", " INFO train.py:10] "))).run["recompute"] == "selective"
+
+
+def test_a_signal_is_not_blamed_on_an_error_that_was_caught(write):
+    caught, killed = "ModuleNotFoundError: No module named 'apex'\n", "failed (exitcode: -9) local_rank: 0\n"
+    parsed = api.parse(write(caught + bar_of_20_s(range(1, 40)) + killed))
+    assert "The job ended with exitcode: -9." in parsed.warnings
+
+
+def test_anonymize_keeps_only_the_class_of_a_fatal_error(cli, write):
+    log = write(bar_of_20_s(range(1, 40)) + "[rank0]: RuntimeError: Connection reset by gpu-secret-17:29500\n")
+    assert "The job ended with RuntimeError." in cli.json("parse", log, "--anonymize")["warnings"]
+
+
+def test_watch_reads_dockers_records(samples, write):
+    lines = (samples / "frameworks/captured_torchtitan_fsdp_tp.log").read_text().splitlines(keepends=True)
+    log = write("".join(json.dumps({"log": line, "stream": "stdout"}) + "\n" for line in lines))
+    assert [update.step for update in api.watch(log, follow=False)] == [1, 2, 3, 4, 5]

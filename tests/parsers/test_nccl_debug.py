@@ -183,3 +183,11 @@ def test_whole_jobs_on_other_hosts_are_not_joined(cli, write):
     one = init(WORLD) + call(WORLD)
     other = re.sub(r"(?m)^(?=\w)", "other-", one).replace("commId 0x", "commId 0x9")
     assert "2 jobs" in cli.error("parse", write(one, "a.log"), write(other, "b.log"))
+
+
+def test_one_nodes_lines_do_not_give_the_jobs_size(write):
+    line = "n1:10{0}:10{0} [{0}] NCCL INFO comm 0x{1}{0} rank {2} nranks {3} cudaDev {0} busId {0}a000 commId {4}"
+    own = [line.format(n, "a", n, 8, "0x77") for n in range(8)]
+    across = [line.format(n, "b", 0, 4, f"0x8{n}") for n in range(8)]
+    logs = ("".join(f"{text} - Init COMPLETE\n" for text in lines) for lines in (own, own + across))
+    assert [api.parse(write(text)).run.get("gpus") for text in logs] == [8, None]

@@ -35,7 +35,8 @@ def combine(files: Sequence[Trace], options: ReadOptions) -> Trace:
     )
     if world_size is None:
         return trace.warn("A Chakra trace of one rank does not say how many there are; give --assume gpus=N.")
-    absent = missing_ranks(ranks) if len(files) < world_size else None
+    copies = sum(file.ranks.is_empty() and file.groups.is_empty() for file in files)
+    absent = missing_ranks(ranks) if len(own) + copies < world_size else None
     return trace.warn(f"There is no Chakra trace of {absent}.") if absent else trace
 
 

@@ -11,7 +11,7 @@ from commtrace.trace.operations import Op, Role, op_from_name
 from commtrace.trace.schema import EVENTS, Phase, Timing
 
 # `msg size` is this rank's own part for these, and the whole buffer for the rest.
-SHARDED = (Op.ALL_GATHER, Op.GATHER, Op.SCATTER)
+PRINTED_PER_RANK = (Op.ALL_GATHER, Op.GATHER, Op.SCATTER)
 _STARTUP_CALLERS = "^(?:_broadcast_model|_zero_init_param|_post_init_method|_setup_for_real_optimizer|_create_fp16_)"
 _OP, _AT = pl.col("op"), pl.col("at")
 
@@ -126,7 +126,7 @@ def events_of(calls: pl.DataFrame, facts: Facts) -> pl.DataFrame:
         rank=0,
         stream=0,
         calls="repeats",
-        size_bytes=pl.col("printed_bytes") * pl.when(_OP.is_in(SHARDED)).then("group_size").otherwise(1),
+        size_bytes=pl.col("printed_bytes") * pl.when(_OP.is_in(PRINTED_PER_RANK)).then("group_size").otherwise(1),
         start_ns=pl.col("stamp_ms") * NS_PER_MS - pl.col("duration_ns"),
         timing=pl.when(enqueued).then(pl.lit(Timing.ENQUEUE.value)).otherwise("timing"),
         asynchronous=gathers | (reduces & overlaps),

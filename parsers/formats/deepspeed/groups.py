@@ -9,11 +9,10 @@ from commtrace.parsers.dtypes import SIZE_ROUNDING
 from commtrace.parsers.formats.deepspeed.members import NamedGroup
 from commtrace.parsers.formats.deepspeed.sizes import expert_sizes, scaled_copies
 from commtrace.parsers.formats.deepspeed.steps import SCALAR_BYTES
-from commtrace.trace.facts import Facts, Origin
+from commtrace.trace.facts import USUAL_NODE_GPUS, Facts, Origin
 from commtrace.trace.operations import POINT_TO_POINT, Op, Role
 from commtrace.trace.schema import Phase
 from commtrace.training.mesh import Mesh
-from commtrace.training.sharding import USUAL_NODE_GPUS
 
 # Groups that are no Role: the ranks that hold the same experts, ZeRO++'s second copy, and all of one replica.
 EXPERT_DP, HPZ, MODEL = "expert_dp", "hpz", "model"

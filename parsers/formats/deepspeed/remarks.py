@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from commtrace.parsers.formats.deepspeed.events import SHARDED
+from commtrace.parsers.formats.deepspeed.events import PRINTED_PER_RANK
 from commtrace.parsers.formats.deepspeed.log import Log
 from commtrace.parsers.formats.deepspeed.records import Record
 from commtrace.parsers.formats.deepspeed.steps import Steps
@@ -84,7 +84,7 @@ def _about_waiting(summary: Summary) -> Iterator[Note]:
 def _about_groups(trace: Trace, known: Facts) -> Iterator[str]:
     ops = set(trace.events.filter(pl.col("phase") == Phase.TRAINING)["op"].unique())
     if known.gpus is None and known.dp is None:
-        lost = "bus bandwidths and the sizes of all-gathers" if ops & set(SHARDED) else "bus bandwidths"
+        lost = "bus bandwidths and the sizes of all-gathers" if ops & set(PRINTED_PER_RANK) else "bus bandwidths"
         yield f"The log does not show how many ranks there were, so {lost} are unknown; add --assume gpus=N."
     elif ops & {Op.SEND, Op.RECV} and (known.pp or 1) == 1:
         yield (

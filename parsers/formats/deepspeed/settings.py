@@ -113,6 +113,9 @@ def config_settings(config: Mapping[str, Any]) -> Settings:
     values["unmodelled"] = ", ".join(_unmodelled(config, zero))
     values["fp16"] = section(config, "fp16").get("enabled")
     values["bf16"] = section(config, "bf16", "bfloat16").get("enabled")
+    if section(config, "torch_autocast").get("enabled"):
+        values["autocast"] = section(config, "torch_autocast").get("dtype", "float16")
+    values["grad_accum_dtype"] = section(config, "data_types").get("grad_accum_dtype")
     for name in ("offload_param", "offload_optimizer"):
         values[name] = section(zero, name).get("device", "none")
     # DeepSpeed takes 3.0 and "3" for 3.
@@ -154,6 +157,7 @@ def config_facts(settings: Settings, origin: Origin) -> Facts:
         bucket_bytes=bucket * gradient_bytes if bucket and gradient_bytes and zero != "0" else None,
         accumulation_steps=count(settings, "gradient_accumulation_steps"),
         reduce_precision=precision_of(settings.get("communication_data_type")),
+        fp32_gradients=precision_of(settings.get("grad_accum_dtype")) == "fp32" or None,
         unmodelled=", ".join(filter(None, [settings.get("unmodelled"), *_unmodelled_values(settings)])),
         **_offload(settings),
     ).overlay(facts_from_log(origin, **_stage_3(settings, precision) if zero == "3" else {}))
@@ -163,7 +167,9 @@ def _unmodelled_values(settings: Settings) -> list[str]:
     usual = {"zenflow": "none", "zero_quantized_nontrainable_weights": "false"}
     if settings.get("stage") in ("1", "2"):
         usual["use_multi_rank_bucket_allreduce"] = "true"
-    return [name for name, value in usual.items() if settings.get(name, value) != value]
+    changed = [name for name, value in usual.items() if settings.get(name, value) != value]
+    # Under autocast the weights stay in fp32, and are gathered so.
+    return [*changed, "torch_autocast"] if "autocast" in settings else changed
 
 
 def _stage_3(settings: Settings, precision: str | None) -> dict[str, object]:
@@ -192,6 +198,8 @@ def gradient_element_bytes(settings: Settings, precision: str | None) -> int | N
 def _precision(settings: Settings) -> str | None:
     if enabled := [name for name in ("fp16", "bf16") if settings.get(name) == "true"]:
         return enabled[0]
+    if autocast := precision_of(settings.get("autocast")):
+        return autocast
     if settings.get("fp16") == "false" and settings.get("bf16") != "auto":
         return "fp32"
     return precision_of(settings.get("dtype"))

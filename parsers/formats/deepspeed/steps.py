@@ -6,12 +6,11 @@ import polars as pl
 
 from commtrace.parsers.formats.deepspeed.records import STEP_ENDS, Record, is_record
 from commtrace.parsers.formats.deepspeed.runs import Startup
+from commtrace.parsers.step_marks import SKIPPED_SHARE
 from commtrace.trace.operations import Op
 
 NS_PER_MS = 10**6
 SCALAR_BYTES = 8
-# A step that overflows runs no optimizer. A row with this share of such steps is not one of training.
-_SKIPPED_SHARE = 0.1
 # Between optimizer steps, `step_microstep` times only a few lines of Python.
 _IDLE_STEP_MS = 0.5
 _PER_MICRO_BATCH = (Record.MICRO_TIMERS, Record.MICRO_STEP)
@@ -42,7 +41,7 @@ class Steps(NamedTuple):
             "steps",
             start_ns=pl.when(self.on_the_clock).then(stamp * NS_PER_MS - to_ns(time_ms * pl.col("steps"))),
             duration_ns=to_ns(time_ms),
-            warmup=first | (self._overflows(others) >= _SKIPPED_SHARE * pl.col("steps")),
+            warmup=first | (self._overflows(others) >= SKIPPED_SHARE * pl.col("steps")),
         )
 
     def _overflows(self, others: pl.DataFrame) -> pl.Expr:

@@ -8,12 +8,11 @@ import polars as pl
 from commtrace.parsers.formats.deepspeed.settings import Settings, count
 from commtrace.parsers.formats.deepspeed.times import SCALED_BY_WORLD
 from commtrace.parsers.io.limits import MAX_RANKS
-from commtrace.trace.facts import Facts, Origin
+from commtrace.trace.facts import USUAL_NODE_GPUS, Facts, Origin
 from commtrace.trace.operations import Op
 from commtrace.trace.vocabulary import facts_from_log
 
 _ROUNDING = 0.00501
-_USUAL_NODE = 8
 # The share of lines that may disagree, as a torn one can.
 _STRAY_SHARE = 0.01
 
@@ -52,7 +51,7 @@ def layout_facts(settings: Settings, fitting: range, assumed: Facts, pipelined: 
         dp = int(settings["last_replica"]) + 1
     elif dumped := count(settings, "world_size"):
         dp = dumped // (count(settings, "autotp_size") or 1)
-    whole_nodes = fitting[-fitting.start % _USUAL_NODE :: _USUAL_NODE]
+    whole_nodes = fitting[-fitting.start % USUAL_NODE_GPUS :: USUAL_NODE_GPUS]
     facts = facts.fill(Origin.ASSUMED, gpus=whole_nodes[0] if len(whole_nodes) == 1 and dp not in fitting else None)
     if not dp:
         return facts

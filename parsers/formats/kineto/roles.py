@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from commtrace.parsers.ranks.roles import stride_of
+from commtrace.trace.facts import USUAL_NODE_GPUS
 from commtrace.trace.operations import Role
-
-_LARGEST_NODE = 8
 
 
 def guessed_role(ranks: Sequence[int], point_to_point: bool, siblings: Sequence[Sequence[int]]) -> Role | None:
@@ -17,7 +16,7 @@ def guessed_role(ranks: Sequence[int], point_to_point: bool, siblings: Sequence[
         return Role.PP
     if (
         stride_of(ranks) == 1
-        and len(ranks) <= _LARGEST_NODE
+        and len(ranks) <= USUAL_NODE_GPUS
         and any(stride_of(other) == len(ranks) for other in siblings)
     ):
         return Role.TP

@@ -7,7 +7,7 @@ import polars as pl
 from commtrace.parsers.formats.megatron.arguments import NAMES
 from commtrace.parsers.formats.megatron.scan import Record
 from commtrace.parsers.io.outline import as_python, outline_of, section_of
-from commtrace.parsers.io.shapes import of_kind, values_of
+from commtrace.parsers.io.shapes import latest_of, of_kind, values_of
 
 Printed = dict[str, str]
 
@@ -51,9 +51,9 @@ _DEFAULT = re.compile(r" +\(Mcore default: .*")
 
 def nemo_config(records: pl.DataFrame) -> Printed:
     """NeMo 1's whole configuration, or the part under `model` that its DLLogger repeats."""
-    if text := next(iter(values_of(records, Record.NEMO_CONFIG)), None):
+    if text := latest_of(records, Record.NEMO_CONFIG):
         return outline_of(text)
-    pairs = re.findall(r'cfg/([\w/]+)"? ?: "?([^\s",}]*)', next(iter(values_of(records, Record.NEMO_PARAMETERS)), ""))
+    pairs = re.findall(r'cfg/([\w/]+)"? ?: "?([^\s",}]*)', latest_of(records, Record.NEMO_PARAMETERS))
     return {f"model.{key.replace('/', '.')}": as_python(value) for key, value in pairs}
 
 

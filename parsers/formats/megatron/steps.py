@@ -4,7 +4,7 @@ import polars as pl
 
 from commtrace.parsers.formats.megatron.scan import Record
 from commtrace.parsers.io.shapes import NUMBER, number, of_kind
-from commtrace.parsers.step_marks import LONGEST_STEP_S, seconds_of, steps_table, warming_up
+from commtrace.parsers.step_marks import LONGEST_STEP_S, SKIPPED_SHARE, seconds_of, steps_table, warming_up
 
 # A number counts only if something follows it, so a line that was cut short gives none.
 # elapsed time per iteration (ms): 1250.0 |     elapsed_time_per_iteration_ms=1250.0 |     (ms): 1250.0/1900.0 |
@@ -17,8 +17,6 @@ _BATCH = r"global[ _]batch[ _]size[:=] *([0-9]+) ?\|"
 _CORE_0_16 = r"^\[[^\]]*\.[0-9]+\]"
 _STAMP = r"^\[(20[0-9-]{8} [0-9:.]{8,15})\]"
 _SKIPPED = r"number[ _]of[ _]skipped[ _]iterations[:=] *([0-9]+) ?\|"
-# A step that overflows runs no optimizer. An interval with this share of such steps is not one of training.
-_SKIPPED_SHARE = 0.1
 
 
 def iterations(records: pl.DataFrame) -> pl.DataFrame:
@@ -48,7 +46,7 @@ def steps_of(lines: pl.DataFrame, log_interval: int | None, begins: bool) -> pl.
         lines = lines.with_columns(pl.col("steps").clip(upper_bound=log_interval))
     lines = lines.with_columns(duration_s=_own_duration_s())
     is_early = warming_up(begins).first() & _second_line_repeats_first() & (pl.len() > 2)
-    is_skipped = pl.col("skipped") >= _SKIPPED_SHARE * pl.col("steps")
+    is_skipped = pl.col("skipped") >= SKIPPED_SHARE * pl.col("steps")
     left_out = lines.select(is_early | is_skipped | _of_two_batches()).to_series()
     return steps_table(lines, begins).with_columns(pl.col("warmup") | left_out)
 

@@ -53,7 +53,9 @@ def _unknown_and_on(records: pl.DataFrame) -> Iterator[str]:
         records.filter(pl.col("line").is_between(lines[0], last)), Record.OTHER_ARGUMENT
     ).items():
         value = _PROVENANCE.sub("", printed)
-        is_harmless = name in known["harmless"] or not known["harmless_words"].isdisjoint(name.lower().split("_"))
+        is_harmless = name in known["harmless"] or any(
+            f"_{word}_" in f"_{name.lower()}_" for word in known["harmless_words"]
+        )
         if not (is_harmless or value in _OFF or value == known["usual"].get(name) or _REPORT.search(value)):
             yield name
 

@@ -40,7 +40,7 @@ def _launch(records: pl.DataFrame, assumed: Facts) -> Trace:
     numbers = numbering(members, [Gpu(*row) for row in writers.iter_rows() if row[-1] not in joined])
     groups = communicators(members, numbers)
     setup = records.filter(pl.col("record") == Record.SETUP).select("process", pl.col("text").cast(pl.String))
-    facts = _facts(setup, numbers)
+    facts = _facts(setup, numbers, groups)
     logs_calls = bool((records["record"] == Record.CALL).any())
     ranks = _ranks(setup, numbers, facts).with_columns(recorded=logs_calls)
     trace = Trace.of(
@@ -53,14 +53,22 @@ def _launch(records: pl.DataFrame, assumed: Facts) -> Trace:
     return with_roles(trace, facts.overlay(assumed)).hint(*_hints(logs_calls, groups))
 
 
-def _facts(setup: pl.DataFrame, numbers: Numbering) -> Facts:
+def _facts(setup: pl.DataFrame, numbers: Numbering, groups: Sequence[Communicator]) -> Facts:
     stated = setup["text"].str.extract(_SHAPE.format(size=numbers.world_size)).cast(pl.Int32).max()
     counted = (
         max(Counter(gpu.host for gpu in numbers.ranks).values()) if len(numbers.ranks) == numbers.world_size else None
     )
     backend = "rccl" if setup["text"].str.contains("RCCL version", literal=True).any() else "nccl"
     facts = facts_from_log(Origin.MEASURED, backend=backend, gpus_per_node=counted or stated)
+    if numbers.whole and _are_all_cut_off(groups, numbers):
+        return facts
     return facts.learn(Origin.MEASURED if numbers.whole else Origin.DERIVED, gpus=numbers.world_size)
+
+
+def _are_all_cut_off(groups: Sequence[Communicator], numbers: Numbering) -> bool:
+    """Whether every GPU has a peer that the log lacks, as in one node's log of a larger job."""
+    cut = (group for group in groups if len(group.members) < group.size and group.members[0].label)
+    return {member.gpu for group in cut for member in group.members} == numbers.ranks.keys()
 
 
 def _ranks(setup: pl.DataFrame, numbers: Numbering, facts: Facts) -> pl.DataFrame:

@@ -10,7 +10,7 @@ from commtrace.parsers.dtypes import precision_of
 from commtrace.parsers.formats.torchtitan.model import model_facts
 from commtrace.parsers.formats.torchtitan.scan import Record
 from commtrace.parsers.io.outline import outline_of
-from commtrace.parsers.io.shapes import by_key, number, of_kind, values_of
+from commtrace.parsers.io.shapes import by_key, latest_of, number, of_kind, values_of
 from commtrace.trace.facts import Facts, Origin
 from commtrace.trace.vocabulary import facts_from_log
 
@@ -32,19 +32,15 @@ def facts_of(records: pl.DataFrame) -> Facts:
     family, params = next(iter(by_key(records, Record.PARAMS).items()), ("", ""))
     copies = values_of(records, Record.MODEL).unique(maintain_order=True).head(_MOST_COPIES)
     facts = model_facts(copies, family, facts_from_log(Origin.MEASURED, params=params.replace(",", "")).params)
-    layout, settings = _layout(_first(records, Record.MESH)), _settings(records)
+    layout, settings = _layout(latest_of(records, Record.MESH)), _settings(records)
     peak_gib = of_kind(records, Record.STEP).select(number(pl.col("value").str.extract(r"memory: +([0-9.]+)GiB")).max())
-    values = layout | _batch(_first(records, Record.BATCH), layout) | _recipe(records, settings)
-    values |= {"framework": "torchtitan", "gpu": _first(records, Record.GPU) or None}
+    values = layout | _batch(latest_of(records, Record.BATCH), layout) | _recipe(records, settings)
+    values |= {"framework": "torchtitan", "gpu": latest_of(records, Record.GPU) or None}
     facts = facts.overlay(
         facts_from_log(Origin.MEASURED, **values, peak_memory_bytes=round((peak_gib.item() or 0) * 2**30))
     )
     facts = facts.overlay(facts_from_log(Origin.MEASURED, **_pipeline(records, facts)))
     return _with_period(facts, settings.get("activation_checkpoint.selective_ac_option", ""))
-
-
-def _first(records: pl.DataFrame, kind: Record) -> str:
-    return next(iter(values_of(records, kind)), "")
 
 
 def _layout(text: str) -> Values:
@@ -85,14 +81,14 @@ def _batch(text: str, layout: Values) -> Values:
 
 def _settings(records: pl.DataFrame) -> dict[str, str]:
     """The job's config, where it was printed, and the flags of its command."""
-    flags = re.findall(r"--(\w+\.[\w-]+)[= ]([^\s-]\S*)", _first(records, Record.LAUNCH))
-    return outline_of(_first(records, Record.CONFIG)) | {name.replace("-", "_"): value for name, value in flags}
+    flags = re.findall(r"--(\w+\.[\w-]+)[= ]([^\s-]\S*)", latest_of(records, Record.LAUNCH))
+    return outline_of(latest_of(records, Record.CONFIG)) | {name.replace("-", "_"): value for name, value in flags}
 
 
 def _recipe(records: pl.DataFrame, settings: dict[str, str]) -> Values:
     """torchtitan announces each of these, so in a log that has its start they are off unless it did."""
-    applied = "\n".join(values_of(records, Record.APPLIED).unique())
-    if not (_first(records, Record.MESH) and _first(records, Record.BATCH)):
+    applied = "\n".join(values_of(records, Record.APPLIED).reverse().unique(maintain_order=True))
+    if not (latest_of(records, Record.MESH) and latest_of(records, Record.BATCH)):
         return {}
     recompute = re.search(r"Applied (\w+) activation checkpointing", applied)
     quantised = next((precision for layer, precision in _PRECISIONS.items() if layer in applied), None)
@@ -117,7 +113,7 @@ def _recipe(records: pl.DataFrame, settings: dict[str, str]) -> Values:
             settings.get("training.mixed_precision_reduce", "float32" if in_bf16 else None)
         ),
         "token_dispatcher": "deepep" if settings.get("parallelism.expert_parallel_comm_backend") == "deepep" else None,
-        "gpus_per_node": (match := re.search("--nproc[_-]per[_-]node[ =]([0-9]+)", _first(records, Record.LAUNCH)))
+        "gpus_per_node": (match := re.search("--nproc[_-]per[_-]node[ =]([0-9]+)", latest_of(records, Record.LAUNCH)))
         and match[1],
     }
 

@@ -68,7 +68,7 @@ _SHAPES = (
     Shape(
         Record.APPLIED,
         _APPLIED,
-        r"(?:^|INFO ?[-\]] )(?<value>(?:Applied|Compil(?:ing|ed) each|Swapped to|Converted|LoRA training) .*)",
+        r"(?:^|[-\]:] +)(?<value>(?:Applied|Compil(?:ing|ed) each|Swapped to|Converted|LoRA training) .*)",
     ),
     # step: 10  loss:  5.4304  grad_norm:  1.2  memory: 51.20GiB(64.70%)  tps: 6,973  tflops: 331.05  mfu: 33.47%
     # Its speed was `wps` in 2024, and a line of validation has `validate` in front.

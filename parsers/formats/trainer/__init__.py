@@ -14,6 +14,7 @@ from commtrace.parsers.io.shapes import (
     JSON_BODY,
     Shape,
     by_key,
+    latest_of,
     markers_of,
     of_kind,
     records_in,
@@ -28,14 +29,8 @@ from commtrace.trace.model import Trace
 from commtrace.trace.vocabulary import facts_from_log
 
 NAME = "Trainer log or progress bar"
-_MODEL, _BANNER, _SETTING, _PRECISION, _METRICS, _RUNTIME = (
-    "model",
-    "banner",
-    "setting",
-    "precision",
-    "metrics",
-    "runtime",
-)
+_MODEL, _BANNER, _SETTING, _PRECISION = "model", "banner", "setting", "precision"
+_METRICS, _RUNTIME, _RESUMED = "metrics", "runtime", "resumed"
 _SETTINGS = {
     "Instantaneous batch size per device": "micro_batch",
     "Total train batch size": "global_batch",
@@ -60,6 +55,7 @@ _SHAPES = (
     Shape(
         _RUNTIME, ("{'train_runtime'",), r"\{'train_runtime': '?(?<value>[0-9]{1,9}(?:\.[0-9]+)?(?:e\+?[0-9]{1,2})?)'?,"
     ),
+    Shape(_RESUMED, ("from global step",), r"Continuing training from global step (?<value>[0-9]{1,12})$"),
     BAR,
 )
 _MOST_CONFIGS = 16
@@ -68,7 +64,8 @@ _FROM_RUNTIME = "The step is the run's time over its steps, so it includes the f
 
 
 def _settings(records: pl.DataFrame) -> dict[str, int]:
-    return {_SETTINGS[name]: int(text.replace(",", "")) for name, text in by_key(records, _SETTING).items()}
+    """The last, since `auto_find_batch_size` prints them for each try."""
+    return {_SETTINGS[name]: int(text.replace(",", "")) for name, text in by_key(records, _SETTING, "last").items()}
 
 
 def _model(records: pl.DataFrame) -> Facts:
@@ -110,7 +107,9 @@ def _build(records: pl.DataFrame, sources: Sequence[Source], options: ReadOption
     steps = steps_table(steps_in(updates), begins=bool(total)) if len(updates) else pl.DataFrame({"duration_ns": []})
     if steps["duration_ns"].count() or not (total and len(runtimes := values_of(records, _RUNTIME))):
         return Trace.of(facts, steps=steps, hints=hints)
-    whole = pl.DataFrame({"step": [total], "steps": [total], "duration_s": [float(runtimes[0]) / total]})
+    if (taken := total - int(latest_of(records, _RESUMED) or 0)) < 1:
+        return Trace.of(facts)
+    whole = pl.DataFrame({"step": [total], "steps": [taken], "duration_s": [float(runtimes[0]) / taken]})
     return Trace.of(facts, steps=steps_table(whole, begins=True), warnings=[_FROM_RUNTIME])
 
 
@@ -139,5 +138,5 @@ FORMAT = LogFormat(
     _clues,
     _run_starts,
     markers=markers_of(_SHAPES),
-    is_last_resort=True,
+    resort=1,
 )

@@ -12,7 +12,7 @@ _BAR = (
 )
 BAR = Shape("bar", ("s/it", "it/s"), _BAR, glued=True)
 _TRAINING = r"(?i)step|train|epoch|iter"
-_OTHER_WORK = r"(?i)load|eval|valid|test|map|token|generat|sav|fetch|pars|sanity"
+_OTHER_WORK = r"(?i)load|eval|valid|fetch|(?:\b|_)(?:test|map|tokeniz|tokenis|generat|sav|pars|sanity)"
 # The weight that tqdm gives the latest update.
 _SMOOTHING = 0.3
 # Of a time that is worked out from rates with two decimals.

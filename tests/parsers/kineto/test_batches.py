@@ -69,3 +69,12 @@ def test_workers_follow_the_number_and_size_of_the_files(files, size_bytes, work
     monkeypatch.setattr(parts, "executor_for", lambda dask, workers: asked.append(workers) or executor_for(None, 1))
     assert parts.read_all([parts.Reading(int, size_bytes)] * files, dask=None) == [0] * files
     assert asked == [workers]
+
+
+def test_a_few_ranks_at_a_time_give_the_figures_of_all_at_once(samples, monkeypatch):
+    whole = api.analyze(samples / "profiler/synthetic_gpu_8rank")
+    for module in ("parsers.formats.kineto.job", "trace.exposure"):
+        monkeypatch.setattr(f"commtrace.{module}.EVENTS_AT_ONCE", 1000)
+    pieces = api.analyze(samples / "profiler/synthetic_gpu_8rank")
+    assert pieces.breakdown.parts.known() == pytest.approx(whole.breakdown.parts.known())
+    assert [each.message for each in pieces.findings] == [each.message for each in whole.findings]
