@@ -8,7 +8,10 @@ from commtrace.replay.collectives.caveats import link_caveats, pcie_limit
 from commtrace.replay.compute.rates import is_measured, relative_of
 from commtrace.replay.memory_fit import MemoryFit
 from commtrace.runtime.units import format_bytes, format_seconds, format_usd
-from commtrace.trace.facts import HARDWARE_FACTS, Origin, describe
+from commtrace.trace.facts import HARDWARE_FACTS, Facts, Origin, describe
+from commtrace.training.defaults import shape_known
+from commtrace.training.frameworks import PLAIN, framework_of
+from commtrace.training.launch import settings_of, texts_of
 from commtrace.training.precision import precisions
 
 _NODE = ("gpus_per_node", "scale_up")
@@ -53,7 +56,8 @@ def assumptions_of(recorded: Setup, target: Setup, stall_s: float, catalog: Cata
         price = catalog.prices.get(name)
         if price and price.on_demand:
             lines.append(
-                f"{name} costs {format_usd(price.on_demand)} per GPU hour ({price.credit}); whole nodes are billed."
+                f"{name} costs {format_usd(price.on_demand)} per GPU hour ({price.credit}); whole nodes of "
+                f"{target.cluster.gpus_per_node} are billed."
             )
         else:
             lines.append(f"No price is known for {name}; add --price {name}=USD.")
@@ -74,9 +78,15 @@ def _of_sites(target: Setup) -> list[str]:
     ]
 
 
-def warnings_of(target: Setup, memory: MemoryFit | None, changed: Collection[str]) -> list[str]:
-    lines, gpu = _memory_warnings(memory, changed), target.cluster.gpu
-    if not set(changed).isdisjoint(HARDWARE_FACTS):
+def warnings_of(recorded: Setup, target: Setup, memory: MemoryFit | None, changed: Collection[str]) -> list[str]:
+    lines, gpu, has_run = _memory_warnings(memory, changed), target.cluster.gpu, recorded.facts.step_s is not None
+    if not (has_run and set(changed) <= set(HARDWARE_FACTS)):
+        excused = _broken_limits(recorded.facts) if has_run else []
+        broken = (limit for limit in _broken_limits(target.facts) if limit not in excused)
+        lines += [
+            f"This layout would not start: {limit}. The time is what it would take if it did." for limit in broken
+        ]
+    if not has_run or not set(changed).isdisjoint(HARDWARE_FACTS):
         lines += link_caveats(target.cluster, target.world)
     precision = precisions()[target.facts.precision or "bf16"]
     if gpu and (units := gpu.best_of(precision.units)) != precision.units[0]:
@@ -87,6 +97,19 @@ def warnings_of(target: Setup, memory: MemoryFit | None, changed: Collection[str
             f"No {gpu.name} node joins {target.cluster.gpus_per_node} GPUs; the figures take it that one does."
         )
     return lines
+
+
+def _broken_limits(facts: Facts) -> list[str]:
+    """Those of the model's shape, and of the framework where the run names one."""
+    if not shape_known(facts):
+        return []
+    framework, limits = framework_of(facts), list[str]()
+    parts = (facts.tp or 1) * (facts.cp or 1 if facts.cp_comm == "a2a" else 1)
+    if facts.heads and facts.heads % parts:
+        limits.append(f"{facts.heads} heads cannot be split {parts} ways")
+    if facts.framework not in (None, PLAIN):
+        limits += [f"in {framework.title}, {text}" for text in texts_of(framework.limits, settings_of(facts))]
+    return limits
 
 
 def _memory_warnings(memory: MemoryFit | None, changed: Collection[str]) -> list[str]:

@@ -243,7 +243,7 @@ class Replayer:
         stated = assumptions_of(recorded, setup, self._stats.stall_s, self.catalog)
         if figures.memory and self.memory_anchor.is_logged:
             stated.append(f"Memory starts from the log's peak of {format_bytes(recorded.facts.peak_memory_bytes)}.")
-        warnings = warnings_of(setup, figures.memory, replay.changed)
+        warnings = warnings_of(recorded, setup, figures.memory, replay.changed)
         brought = network_changes(recorded, setup) if "gpu" in replay.changed else []
         return msgspec.structs.replace(
             figures,
@@ -258,7 +258,7 @@ class Replayer:
     def amounts_of(self, replay: Replay) -> dict[str, float]:
         """As `uncertainty.amounts_of`, with what the input and the fit add."""
         baseline, measured_s = self.baseline(replay.builder), self.recorded.facts.step_s
-        amounts = amounts_of(self.recorded, replay.setup, replay.changed, replay.comm_share - baseline.comm_share)
+        amounts = amounts_of(self.recorded, replay.setup, replay.changed, (baseline.comm_share, replay.comm_share))
         if replay.changed or measured_s is None:
             amounts |= {note.code.value: note.error for note in self.trace.notes if note.code and note.error}
         if replay.changed:

@@ -64,11 +64,14 @@ def _links_uncertain(recorded: Setup, target: Setup) -> bool:
     return (unstated and recorded.spans_nodes) or bool(caveats_of(target.cluster, Op.ALL_REDUCE, target.world))
 
 
-def amounts_of(recorded: Setup, target: Setup, changed: Collection[str], comm_shift: float) -> dict[str, float]:
+def amounts_of(
+    recorded: Setup, target: Setup, changed: Collection[str], comm_shares: tuple[float, float]
+) -> dict[str, float]:
     """Each source of error by name: how many of its spread a fitted one has, and any other's own size.
 
-    `comm_shift` is the change in exposed communication's share of the step.
+    `comm_shares` are exposed communication's shares of the step, as recorded and on the target.
     """
+    comm_share, comm_shift = comm_shares[1], comm_shares[1] - comm_shares[0]
     facts, has_experts, then = recorded.facts, (target.facts.experts or 1) > 1, recorded.cluster.gpu
     gpus = [gpu for gpu in (then, target.cluster.gpu, *target.stage_gpus) if gpu]
     if facts.step_s is None:  # Nothing is carried over, so no change adds to the models' own error.
@@ -95,9 +98,12 @@ def amounts_of(recorded: Setup, target: Setup, changed: Collection[str], comm_sh
         }
     else:
         amounts = {}
-    if target.cluster.sites != recorded.cluster.sites:
-        amounts["several sites"] = _NEW_NETWORK + _SITE_MODEL * abs(comm_shift)
-    if target.cluster.topology != recorded.cluster.topology and target.spans_nodes:
+    unanchored = facts.step_s is None
+    if unanchored and target.spans_nodes and caveats_of(target.cluster, Op.ALL_REDUCE, target.world):
+        amounts["links without measurements"] = _NEW_NETWORK + _COLLECTIVE_MODEL * comm_share
+    if target.cluster.sites != recorded.cluster.sites or (unanchored and target.cluster.sites):
+        amounts["several sites"] = _NEW_NETWORK + _SITE_MODEL * (comm_share if unanchored else abs(comm_shift))
+    if target.cluster.topology != ("clos" if unanchored else recorded.cluster.topology) and target.spans_nodes:
         amounts["another topology"] = _NEW_NETWORK
     return {name: float(amount) for name, amount in amounts.items() if amount}
 

@@ -16,7 +16,6 @@ _DEPENDENT = {
     "chunk_layers": ("pp", "vpp", "layers", "pipeline_schedule"),
     "buckets": ("bucket_bytes",),
     "moment_bytes": ("optimizer",),
-    "layer_pattern": ("layers",),
     **dict.fromkeys(("hpz", "quantized_gradients", "kept_gathered"), ("zero",)),
 }
 
@@ -42,6 +41,8 @@ def target_facts(recorded: Facts, what_if: Facts, catalog: Catalog) -> Facts:
     facts = recorded.forget(*_MEASUREMENTS, "dp", *stale)
     if "model" in changed:
         facts = without_model(facts)
+    if what_if.layers and len(letters := set(facts.layer_pattern or "")) == 1:
+        facts = facts.learn(Origin.DERIVED, layer_pattern=letters.pop() * what_if.layers)
     if "gpu" in changed:
         facts = facts.forget(*_NODE_FACTS)
     if facts.node_gbps and what_if.gpus_per_node and (growth := what_if.gpus_per_node / _node_gpus(facts, catalog)) > 1:

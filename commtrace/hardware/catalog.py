@@ -200,7 +200,7 @@ def _entry(catalog: Catalog, section: str, spelling: str, values: dict[str, Any]
     name = catalog.gpu(spelling).name if section == "prices" else spelling
     old = _find(getattr(catalog, section), name)
     kept = msgspec.structs.asdict(old) if old else {"name": name}
-    if {"bf16_tflops", "matmul_ceiling"} & values.keys():
+    if {"bf16_tflops", "matmul_ceiling", "power_w"} & values.keys():
         kept.pop("kernels", None)
     if {"reserved", "spot"} & values.keys():
         kept.pop("terms_source", None)

@@ -63,6 +63,7 @@ class Weight(NamedTuple):
 class Kind(StrEnum):
     MATMUL = "matmul"  # Of shape (rows, inputs, outputs).
     GROUPED_MATMUL = "grouped_matmul"  # (groups, rows of each, inputs, outputs)
+    BATCHED_MATMUL = "batched_matmul"  # The same, but one launch in every library.
     ATTENTION = "attention"  # (sequences, heads, queries, span, width of keys, width of values); fused and causal.
     ATTENTION_BACKWARD = "attention_backward"
     SCAN = "scan"  # (sequences, heads, tokens, state, width); a recurrence in place of attention.

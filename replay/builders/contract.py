@@ -1,4 +1,4 @@
-"""What the two workload builders have in common: the question that they are asked, and the form of their answer."""
+"""What the workload builders have in common: the question that they are asked, and the form of their answer."""
 
 import dataclasses
 import math
@@ -12,10 +12,11 @@ from commtrace.replay.collectives import Placement, placement_of
 from commtrace.replay.sites import sites_of
 from commtrace.replay.workload import Workload
 from commtrace.runtime.errors import InputError
-from commtrace.trace.facts import Facts
+from commtrace.trace.facts import Facts, Origin
 from commtrace.training.build import job_of, missing_for_job
 from commtrace.training.defaults import shape_known
 from commtrace.training.job import Job
+from commtrace.training.precision import precisions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Setup:
         if not shape_known(self.facts) or missing_for_job(self.facts):
             return None
         try:
-            return job_of(self.facts)
+            return job_on(self.facts, self.cluster)
         except InputError:
             return None
 
@@ -55,6 +56,16 @@ class Setup:
 
     def same_gpu(self, other: "Setup") -> bool:
         return (self.cluster.gpu and self.cluster.gpu.name) == (other.cluster.gpu and other.cluster.gpu.name)
+
+
+def job_on(facts: Facts, cluster: Cluster) -> Job:
+    """As it would run there: a format that the GPU has no units for is neither stored nor sent."""
+    if facts.quantized_gradients:
+        facts = facts.fill(Origin.ASSUMED, gpus_per_node=cluster.gpus_per_node)
+    asked = precisions()[facts.precision or "bf16"]
+    if asked.is_quantised and cluster.gpu and (units := cluster.gpu.best_of(asked.units)) != asked.units[0]:
+        facts = facts.learn(Origin.DERIVED, precision=units if units == "fp8" else asked.unquantised.name)
+    return job_of(facts)
 
 
 def _with_whole_groups(cluster: Cluster, facts: Facts) -> Cluster:

@@ -118,17 +118,14 @@ def time_ratios(recorded: Setup, target: Setup, constants: Constants, profile: P
     ratios, then = np.ones(len(KernelClass)), recorded.cluster.gpu
     now, kernels = target.cluster.gpu or then, profile.kernels(recorded.facts)
     if then and now:
-        old, new = (_usual_s(gpu, recorded.facts.precision or "bf16", kernels, constants) for gpu in (then, now))
-        ratios = new / old
-        if target.facts.precision not in (None, recorded.facts.precision or "bf16"):
-            _requantise(
-                ratios,
-                profile,
-                [setup.facts.precision or "bf16" for setup in (recorded, target)],
-                now,
-                kernels,
-                constants,
-            )
+        before = recorded.facts.precision or ("bf16" if then.has_bf16 else "fp16")
+        after = target.facts.precision or before
+        # The two 16-bit formats run the same kernels, on whichever units the GPU has for them.
+        is_renamed = {before, after} <= {"bf16", "fp16"}
+        new_s = _usual_s(now, after if is_renamed else before, kernels, constants)
+        ratios = new_s / _usual_s(then, before, kernels, constants)
+        if not is_renamed and after != before:
+            _requantise(ratios, profile, [before, after], now, kernels, constants)
     return ratios * pace_ratio(recorded, target, constants)
 
 
@@ -146,7 +143,7 @@ def _layer_s(gpu: Gpu, precision: str, kernels: Kernels, constants: Constants) -
 def _usual_s(gpu: Gpu, precision: str, kernels: Kernels, constants: Constants) -> Floats:
     """By KernelClass: the time of some fixed amount of its work."""
     times_s = np.full(len(KernelClass), 1 / rates_of(gpu, constants).streamed_bytes_per_s)
-    wide = "bf16" if gpu.has_bf16 else "fp16"
+    wide = "fp16" if precision == "fp16" or (precision == "fp32" and not gpu.has_bf16) else "bf16"
     for kernel_class, name in (PRECISIONS | {KernelClass.MATMUL: wide}).items():
         times_s[kernel_class] = _layer_s(gpu, name, kernels, constants)[0]
     times_s[KernelClass.ATTENTION] = 1 / attention_flops_per_s(gpu, wide, kernels, constants)

@@ -45,7 +45,8 @@ def by_library(constants: dict[str, float], kernels: Kernels) -> float:
 
 def attention_flops_per_s(gpu: Gpu, dtype: str, kernels: Kernels, constants: Constants) -> float:
     """FlashAttention 2 uses none of what NVIDIA added after Ampere."""
-    rates, is_behind = rates_of(gpu, constants), family_of(gpu) in ("hopper", "blackwell") and not gpu.calibrated
+    rates, is_calibrated = rates_of(gpu, constants), gpu.calibrated and gpu.calibrated.attention_tflops
+    is_behind = family_of(gpu) in ("hopper", "blackwell") and not is_calibrated
     share = constants.flash2_share if is_behind and kernels.attention != "cudnn" else 1.0
     share *= _TRITON_SHARE if kernels.attention == "triton" else 1.0
     matmul = rates.matmul_flops_per_s
@@ -58,9 +59,9 @@ def kernel_s(kernel: Kernel, gpu: Gpu, kernels: Kernels, constants: Constants) -
     rates, shapes, units = rates_of(gpu, constants), constants.shapes, gpu.best_of(precisions()[kernel.dtype].units)
     streamed_s = kernel.size_bytes / rates.streamed_bytes_per_s
     match kernel.kind:
-        case Kind.MATMUL | Kind.GROUPED_MATMUL:
+        case Kind.MATMUL | Kind.GROUPED_MATMUL | Kind.BATCHED_MATMUL:
             arithmetic_s = kernel.flops / rates.matmul_flops_per_s[units]
-            factor = constants.grouped_matmul if kernel.kind is Kind.GROUPED_MATMUL else 1.0
+            factor = 1.0 if kernel.kind is Kind.MATMUL else constants.grouped_matmul
             return factor * shapes.matmul_s(arithmetic_s, kernel.size_bytes / rates.memory_bytes_per_s)
         case Kind.ATTENTION | Kind.ATTENTION_BACKWARD:
             *_, span, key_dim, value_dim = kernel.shape

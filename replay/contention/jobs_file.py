@@ -111,7 +111,7 @@ def _cluster(table: Mapping[str, Any], folder: Path) -> tuple[int, ClusterFile]:
     values = _checked(table, _CLUSTER, required=("nodes",))
     nodes, file = values.pop("nodes"), values.pop("file", None)
     base = read_cluster_file(folder / parse_path(file)) if file else ClusterFile()
-    return nodes, ClusterFile(base.facts.forget("gpus").overlay(facts_from(values)), base.calibration)
+    return nodes, msgspec.structs.replace(base, facts=base.facts.forget("gpus").overlay(facts_from(values)))
 
 
 def _job(name: str, table: Mapping[str, Any], folder: Path) -> JobEntry:

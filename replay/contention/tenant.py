@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Hashable
 from functools import cached_property
 
+import msgspec
 import numpy as np
 
 from commtrace.hardware.catalog import Catalog
 from commtrace.hardware.cluster import Cluster, cluster_of
-from commtrace.hardware.cluster_file import ClusterFile
 from commtrace.replay.breakdown import busy_s
 from commtrace.replay.collectives import collective_cost, placement_of
 from commtrace.replay.contention.folding import unfolded, with_unrecorded_ranks
@@ -101,7 +101,7 @@ def tenant_of(entry: JobEntry, trace: Trace, file: JobsFile, catalog: Catalog, u
 
     implied = {name: getattr(cluster, name) for name in ("gpus_per_node", "scale_up", "fabric", "node_gbps")}
     hardware = file.cluster.facts.forget("oversubscription").fill(Origin.ASSUMED, **implied)
-    replayer = Replayer(trace, catalog, ClusterFile(hardware, file.cluster.calibration))
+    replayer = Replayer(trace, catalog, msgspec.structs.replace(file.cluster, facts=hardware))
     share = {"gpus_per_node": gpus_per_node, "node_gbps": node_gbps, "oversubscription": 1.0}
     replay = replayer.replay(entry.what_if.learn(Origin.ASSUMED, **share))
     facts, own_cluster = replay.setup.facts, _with_plain_nodes(replay.setup.cluster)

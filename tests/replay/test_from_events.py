@@ -213,3 +213,10 @@ def test_a_log_refuses_a_batch_that_its_ranks_cannot_share():
 def test_a_long_pause_that_ends_as_the_gpu_runs_dry_is_taken_for_a_wait(catalog):
     rows = [(0, 0, "gemm", 0, 1, 100, None), (0, 0, "gemm", 102, 103, 100, None)]
     assert api.replay(profile(rows, 203), {"gpu": "double"}, catalog=catalog).step_s == pytest.approx(0.103, rel=1e-3)
+
+
+def test_a_gpu_without_bf16_is_slow_in_it_and_no_miracle_in_fp16(samples):
+    def compute_s(**what_if):
+        return api.replay(samples / "profiler/synthetic_gpu_8rank", what_if).compute_s
+
+    assert 4 * compute_s() < compute_s(gpu="v100", precision="fp16") < compute_s(gpu="v100") / 2

@@ -398,3 +398,61 @@ def test_a_misspelt_framework_is_not_taken_silently():
         described(framework="nemmo")
     with pytest.raises(api.UsageError, match="unknown framework"):
         api.replay(described(), {"framework": "nemmo"})
+
+
+def predicted(what_if=None, cluster=None, catalog=None, **facts):
+    known = {name: value for name, value in (RUN | {"step_s": None} | facts).items() if value is not None}
+    return api.replay((), what_if or {}, assume=known, cluster=cluster, catalog=catalog)
+
+
+def test_a_gain_on_the_models_is_not_carried_past_the_peak():
+    small = {"layers": 16, "hidden": 2048, "ffn": 8192, "gpus": 8, "seq": 512, "framework": "megatron-core"}
+    assert predicted({"micro_batch": 32}, **small, micro_batch=1, step_s=0.45).mfu < 0.9
+
+
+def test_a_gain_on_the_models_does_not_beat_the_wire():
+    slow = predicted({"node_gbps": 25}, gpus=64, global_batch=64, framework="megatron-core", zero=1, step_s=0.76)
+    assert slow.step_s > 8.03e9 * 6 * 7 / 8 / (25e9 / 8)
+
+
+@pytest.mark.parametrize(("gpu", "asked", "runs"), [("a100", "fp8", "bf16"), ("h100", "nvfp4", "fp8")])
+def test_a_format_without_units_gains_nothing(gpu, asked, runs):
+    one, other = (predicted(gpu=gpu, tp=4, precision=precision) for precision in (asked, runs))
+    assert (one.step_s, one.memory.needed_bytes) == (other.step_s, other.memory.needed_bytes)
+
+
+def test_calibrated_matmuls_leave_attention_as_it_was(write):
+    cluster = write('gpu = "h100"\n[kernels]\nbf16_tflops = 687\n', "cluster.toml")
+    long = {"seq": 32768, "framework": "torchtitan", "recompute": "full"}
+    assert predicted(cluster=cluster, **long).step_s == pytest.approx(predicted(**long).step_s, rel=0.03)
+
+
+def test_a_power_cap_slows_matmuls(write):
+    capped = write("[gpus.h100-sxm]\npower_w = 350\n", "catalog.toml")
+    assert predicted(catalog=capped).step_s > 1.3 * predicted().step_s
+
+
+def test_other_layers_need_their_pattern():
+    with pytest.raises(InputError, match="layer_pattern has 32 letters"):
+        predicted({"layers": 16}, layer_pattern="M-*-" * 8)
+    whole, half = (predicted({"layers": layers}, layer_pattern="M" * 32) for layers in (32, 16))
+    assert half.step_s < 0.7 * whole.step_s
+
+
+def test_a_layout_that_cannot_start_says_so():
+    assert "28 heads cannot be split 8 ways" in predicted({"tp": 8}, heads=28, kv_heads=4, hidden=3584).warnings[0]
+    assert "its FSDP does not work with a pipeline" in predicted({"pp": 2, "zero": 3}).warnings[0]
+
+
+def test_a_tensor_group_routes_each_token_once():
+    def sent_bytes(**facts):
+        rows = api.parse(Trace.of(), assume=RUN | {"experts": 8, "top_k": 2, "tp": 4, "ep": 8} | facts).rows
+        return {row.size_bytes for row in rows if row.op == "all_to_all"}
+
+    assert sent_bytes(sequence_parallel=False) == sent_bytes(sequence_parallel=True) == {8192 // 4 * 2 * 4096 * 2}
+
+
+def test_an_unmeasured_network_is_named_without_a_measured_step():
+    usual, rails = (predicted(gpus=256, **network) for network in ({}, {"topology": "rail-only"}))
+    assert any("No measurement" in warning for warning in rails.warnings)
+    assert rails.step_high_s / rails.step_s > usual.step_high_s / usual.step_s

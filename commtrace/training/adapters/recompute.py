@@ -21,7 +21,7 @@ def by_operation(parts: Sequence[Part], input_bytes: float, element_bytes: int) 
     found = [Part(kept_bytes=input_bytes, held_bytes=sum(part.kept_bytes for part in parts))]
     for part in parts:
         first = next(iter(part.forward), None)
-        if isinstance(first, Kernel) and first.kind in (Kind.MATMUL, Kind.GROUPED_MATMUL):
+        if isinstance(first, Kernel) and first.kind in (Kind.MATMUL, Kind.GROUPED_MATMUL, Kind.BATCHED_MATMUL):
             output_bytes = first.flops / 2 / first.shape[-2] * element_bytes
             again = tuple(op.times(0.5) for op in part.forward)
             found.append(part._replace(backward_input=again + part.backward_input, kept_bytes=output_bytes / 2))

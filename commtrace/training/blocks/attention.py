@@ -82,7 +82,7 @@ class Core(msgspec.Struct, frozen=True, cache_hash=True):
         queries, width = recipe.seq / split.cp, (self.key_dim + self.value_dim) / 2
         scores = batch * queries * recipe.seq
         product = Kernel(
-            Kind.GROUPED_MATMUL, (batch, queries, width, recipe.seq), precision.name, 2 * scores * width, 0
+            Kind.BATCHED_MATMUL, (batch, queries, width, recipe.seq), precision.name, 2 * scores * width, 0
         )
         passes = Kernel(
             Kind.STREAMED, (scores,), precision.name, 0, scores * precision.element_bytes * _SCORE_PASSES / 3

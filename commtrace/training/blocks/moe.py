@@ -4,6 +4,7 @@ import math
 
 import msgspec
 
+from commtrace.trace.operations import Op, Role
 from commtrace.training.blocks import parts
 from commtrace.training.blocks.mlp import Mlp
 from commtrace.training.dispatch import Routed, dispatchers
@@ -56,7 +57,7 @@ class Moe(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
         copies = self.top_k * (recipe.capacity_factor or 1)
         rows = recipe.tokens(split) * copies * split.etp / split.tp
         routed = Routed(
-            tokens=recipe.tokens(split) / split.sequence,
+            tokens=recipe.tokens(split) / split.tp,
             token_bytes=width * precision.element_bytes,
             copies=copies,
             experts=self.experts,
@@ -73,7 +74,12 @@ class Moe(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
         experts = [
             self._of_experts(part, routed.skew, lasting) for part in (sorting, up, activation.within("moe_act"), down)
         ]
-        return [dispatchers()[recipe.token_dispatcher](routed, split), *experts]
+        dispatch = dispatchers()[recipe.token_dispatcher](routed, split)
+        if split.sequence == split.tp:
+            return [dispatch, *experts]
+        # All ranks of a tensor group hold the same tokens, so each routes its share, as in DeepSpeed-MoE.
+        gather = parts.calls(Role.TP, split.tensor_axis, Op.ALL_GATHER, recipe.tokens(split) * routed.token_bytes)
+        return [dispatch, *experts, Part(forward=gather, backward_input=gather)]
 
     def _imbalance(self, balanced: bool | None, recipe: Recipe, split: Split, rows: float) -> float:
         """The busiest rank's tokens over the mean. The largest of n draws is sqrt(2 ln n) deviations above it."""

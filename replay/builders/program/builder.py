@@ -7,24 +7,26 @@ import msgspec
 import numpy as np
 
 from commtrace.hardware.catalog import Catalog
-from commtrace.replay.builders.contract import Forecast, Setup, missing_facts_error
+from commtrace.hardware.cluster import Cluster
+from commtrace.replay.builders.contract import Forecast, Setup, job_on, missing_facts_error
 from commtrace.replay.builders.program.anchor import anchor
 from commtrace.replay.builders.program.bound import LayerTimes
 from commtrace.replay.builders.program.stand_ins import GUESSED_WORK_UNCERTAINTY, with_stand_ins
 from commtrace.replay.builders.program.step import Scaling, Step
 from commtrace.replay.compute import offload
 from commtrace.replay.compute.constants import Constants
+from commtrace.replay.compute.roofline import peak_flops_per_s
 from commtrace.replay.what_if import as_understood, changed_facts
 from commtrace.replay.workload import Workload
 from commtrace.runtime.errors import InputError
 from commtrace.runtime.units import format_percent, format_seconds
 from commtrace.trace.facts import MODEL_FACTS, Facts, Kind, describe, facts_of_kind
-from commtrace.training.build import job_of
 from commtrace.training.defaults import shape_known, with_defaults
 from commtrace.training.job import Job
 from commtrace.training.totals import flops_per_sequence
 
 _IMPLAUSIBLY_FAST = 0.7
+_MOST_OF_PEAK = 0.8  # A judgement: the share that a step's kernels together can reach.
 _CARRIED_ABROAD = 0.4  # A judgement: of the fit's logarithm, what holds for another vendor or framework.
 _CARRIED_IN_PART = "The fit was made on another kind of GPU or another framework, so only a part is carried over."
 _WORTH_A_WARNING = 0.05  # Of the measured step.
@@ -52,9 +54,10 @@ class ProgramBuilder:
         self._constants, self._stalled_s = constants, stalled_s
         self.recorded, stand_ins = with_stand_ins(recorded, catalog, constants)
         facts, cluster = self.recorded.facts, self.recorded.cluster
-        step = Step.of(job_of(facts), cluster, constants)
+        step = Step.of(job_on(facts, cluster), cluster, constants)
         self._anchor = anchor(step, facts.step_s and facts.step_s - stalled_s, (facts.experts or 1) > 1)
         self._load, self._offload_s = _load_of(step.job, step.workload(self._anchor.fit)), step.offload_s
+        self._precision = step.job.recipe.precision.name
         # A stand-in was chosen to agree with the measured step, so agreeing with it would be no evidence.
         self.unfitted_step_s = None if stand_ins else self._anchor.unfitted_step_s
         self._strained_s = self._anchor.strained_s(facts.step_s)
@@ -71,10 +74,13 @@ class ProgramBuilder:
         if not knows_shape:
             _refuse_what_needs_the_shape(self.recorded.facts, target.facts)
         knows_flops = self._work_known and self.recorded.facts.architecture != "other"
-        job, gpu = job_of(target.facts), target.cluster.gpu
+        knows_flops = knows_flops and (target.facts.capacity_factor or 1) >= 1  # Below that, tokens are dropped.
+        job, gpu = job_on(target.facts, target.cluster), target.cluster.gpu
         cluster = target.cluster if gpu else msgspec.structs.replace(target.cluster, gpu=self.recorded.cluster.gpu)
         step = Step.of(job, cluster, self._constants, target.stage_gpus)
         workload = step.workload(fit := self._fit_for(target))
+        if min(fit) < 1 and (possible := self._possible(fit, job, workload, cluster)) != fit:
+            workload = step.workload(possible)
         stalls_s = self._stalls_s(job, workload)
         offload_uncertain_s = offload.UNCERTAINTY * abs(step.offload_s - self._offload_s)
         guessed_s = self._guessed_gain_s(job, workload)
@@ -94,10 +100,23 @@ class ProgramBuilder:
         )
 
     def layer_times(self, target: Setup) -> LayerTimes:
-        return LayerTimes(job_of(target.facts), target.cluster, self._constants, self._fit_for(target))
+        return LayerTimes(job_on(target.facts, target.cluster), target.cluster, self._constants, self._fit_for(target))
 
     def _fit_for(self, target: Setup) -> Scaling:
         return Scaling(*(factor ** self._carried(target) for factor in self._anchor.fit))
+
+    def _possible(self, fit: Scaling, job: Job, workload: Workload, cluster: Cluster) -> Scaling:
+        """What a run gained on the models takes no matmul past the peak, and hides no more traffic than compute can."""
+        now, then, gpus = _load_of(job, workload), self._load, (cluster.gpu, self.recorded.cluster.gpu)
+        compute, comm = fit
+        if compute < 1 and gpus[0] and gpus[1]:
+            used = now.flops / now.compute_s / peak_flops_per_s(gpus[0], job.recipe.precision.name)
+            recorded = then.flops / then.compute_s / peak_flops_per_s(gpus[1], self._precision)
+            compute = min(1.0, compute * max(1.0, round(used / max(_MOST_OF_PEAK, recorded), 9)))
+        if comm < 1 and now.comm_s:
+            room = max(1.0, then.comm_s / then.compute_s) * now.compute_s / now.comm_s
+            comm = comm if round(room, 9) >= 1 else 1 - (1 - comm) * room
+        return Scaling(compute, comm)
 
     def _carried(self, target: Setup) -> float:
         """A run's distance from the models is mostly its software's. Each generation has kernels of its own."""
