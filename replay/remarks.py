@@ -1,6 +1,6 @@
 """What a reader must know beside a prediction's figures, whichever builder made it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from commtrace.hardware.catalog import Catalog
 from commtrace.replay.builders.contract import Setup
@@ -62,6 +62,11 @@ def assumptions_of(recorded: Setup, target: Setup, stall_s: float, catalog: Cata
         else:
             lines.append(f"No price is known for {name}; add --price {name}=USD.")
     return lines
+
+
+def without_prices(assumptions: Iterable[str]) -> list[str]:
+    """For an answer that states its own, or has no cost."""
+    return [line for line in assumptions if "per GPU hour" not in line and "--price" not in line]
 
 
 def _of_sites(target: Setup) -> list[str]:

@@ -87,7 +87,7 @@ class RankFigures(msgspec.Struct, frozen=True, kw_only=True):
     overlap: float | None = None  # Only ever measured.
     parts: Parts | None = None
     last_share: float | None = None  # Of its calls with other recorded ranks, those to which it came last.
-    late_s: float | None = None  # How long the others waited for it, less what it waited itself.
+    late_s: float | None = None  # How long the others waited for it, up to its own extra work.
 
 
 class Health(StrEnum):

@@ -33,6 +33,8 @@ Alert = Literal["slower", "stall", "silent", "hang"]
 _STALL = 2.0
 _SILENT_LINES, _LEAST_SILENCE_S = 5, 3.0
 _FEWEST_USUAL = 5
+# Of the median of the last steps over its best so far: a slowdown that crept in, or that spares some steps.
+_DRIFT = 1.25
 
 
 class Update(msgspec.Struct, frozen=True, kw_only=True):
@@ -60,6 +62,8 @@ class Watcher:
         self._name, self._options, self._catalog, self._clock = name, options, catalog, clock
         self._usual: deque[_Row] = deque(maxlen=KEPT_STEPS)
         self._slow: list[_Row] = []  # The last steps, while they are too few to be a change.
+        self._recent: deque[_Row] = deque(maxlen=ROWS_BEFORE)  # Slow or not.
+        self._quickest: list[_Row] = []  # What `_recent` held when its median was lowest.
         self._last_step: int | None = None
         self._silent_at_s, self._heard_s, self._has_hung = math.inf, 0.0, False
 
@@ -93,29 +97,46 @@ class Watcher:
 
     def _judged(self, row: _Row, moved_by: int, trace: Trace) -> tuple[Alert, str] | None:
         if self._usual and row.batch not in (None, self._usual[-1].batch):
-            self._usual.clear()
-        if len(self._usual) >= _FEWEST_USUAL:
-            times_s = [each.duration_s for each in self._usual]
-            usual_s = statistics.median(times_s[-ROWS_BEFORE:])
-            band = band_of(statistics.median(abs(math.log(a / b)) for a, b in itertools.pairwise(times_s)))
-            if row.duration_s > band * usual_s:
-                return self._slower(row, usual_s, band, moved_by, trace)
-        self._usual.append(row)
-        self._slow = []
-        return None
-
-    def _slower(self, row: _Row, usual_s: float, band: float, moved_by: int, trace: Trace) -> tuple[Alert, str] | None:
+            self._start_from([])
+        self._recent.append(row)
+        if len(self._usual) < _FEWEST_USUAL:
+            self._usual.append(row)
+            return None
+        usual = list(self._usual)
+        usual_s = _median_s(usual[-ROWS_BEFORE:])
+        band = band_of(
+            statistics.median(abs(math.log(a.duration_s / b.duration_s)) for a, b in itertools.pairwise(usual))
+        )
+        if row.duration_s <= band * usual_s:
+            self._usual.append(row)
+            self._slow = []
+            return self._drifted(band, moved_by, trace)
         slow = self._slow = [*self._slow, row]
         if len(slow) >= LASTING_ROWS and sum(each.steps for each in slow) >= LASTING_STEPS:
-            usual, causes_s = list(self._usual)[-ROWS_BEFORE:], {}
-            with contextlib.suppress(CommtraceError):
-                causes_s = causes_between(self._run(trace), _phase(usual, moved_by), _phase(slow, moved_by))
-            self._usual, self._slow = deque(slow, maxlen=KEPT_STEPS), []
-            unknown = " The log does not show why." * (not causes_s)
-            return "slower", change_text(PhaseChange(_phase(usual), _phase(slow), causes_s)) + unknown
-        if len(slow) == 1 and row.duration_s > max(_STALL, band**2) * usual_s:
+            return self._slower(usual[-ROWS_BEFORE:], slow, moved_by, trace)
+        if [each for each in slow if each.duration_s > max(_STALL, band**2) * usual_s] == [row]:
             return "stall", f"It took {format_seconds(row.duration_s)}, where {format_seconds(usual_s)} is usual."
         return None
+
+    def _drifted(self, band: float, moved_by: int, trace: Trace) -> tuple[Alert, str] | None:
+        if len(recent := list(self._recent)) < ROWS_BEFORE:
+            return None
+        self._quickest = min(self._quickest or recent, recent, key=_median_s)
+        if _median_s(recent) > max(_DRIFT, band) * _median_s(self._quickest):
+            return self._slower(self._quickest, recent, moved_by, trace)
+        return None
+
+    def _slower(self, before: list[_Row], slow: list[_Row], moved_by: int, trace: Trace) -> tuple[Alert, str]:
+        causes_s = {}
+        with contextlib.suppress(CommtraceError):
+            causes_s = causes_between(self._run(trace), _phase(before, moved_by), _phase(slow, moved_by))
+        self._start_from(slow)
+        text = change_text(PhaseChange(_phase(before), _phase(slow), causes_s))
+        return "slower", text if causes_s else f"{text} The log does not show why."
+
+    def _start_from(self, rows: list[_Row]) -> None:
+        self._usual, self._recent = deque(rows, maxlen=KEPT_STEPS), deque(rows, maxlen=ROWS_BEFORE)
+        self._slow, self._quickest = [], []
 
     def _hang(self, trace: Trace) -> Iterator[Update]:
         """Only the watchdog's word counts: ranks of a running job are always at different calls."""
@@ -131,6 +152,10 @@ class Watcher:
         return Run(complete(trace, self._options.assumed, self._catalog), self._catalog)
 
 
+def _median_s(rows: Sequence[_Row]) -> float:
+    return statistics.median(row.duration_s for row in rows)
+
+
 def _phase(rows: Sequence[_Row], moved_by: int = 0) -> RunPhase:
     return RunPhase(
         cause=Cause.SLOWER,
@@ -139,7 +164,7 @@ def _phase(rows: Sequence[_Row], moved_by: int = 0) -> RunPhase:
         steps=sum(row.steps for row in rows),
         began=None,
         global_batch=rows[0].batch,
-        median_s=statistics.median(row.duration_s for row in rows),
+        median_s=_median_s(rows),
     )
 
 

@@ -44,6 +44,8 @@ def compare(
     if b is None and not (steps_a and steps_b) and not (run_a and run_b):
         raise UsageError("give two runs, or one with both --steps-a and --steps-b, or with --run-a and --run-b")
     limit = None if fail_over is None else parse_fraction(fail_over)
+    if limit is not None and limit >= 1 and "%" not in str(fail_over):
+        raise UsageError(f"--fail-over {fail_over} could be {limit:g}% or {limit:.0%}; write the one that you mean")
     known, cluster_file = hardware(catalog, prices=prices), read_cluster_file(cluster) if cluster else None
     shared = assumed_in(assume)
     side_a, side_b = (

@@ -1,3 +1,5 @@
+import contextlib
+import re
 from functools import partial
 from pathlib import Path
 
@@ -13,13 +15,15 @@ from commtrace.export.table import write_table
 from commtrace.hardware.cluster_file import read_cluster_file
 from commtrace.report import PAGE
 from commtrace.runtime.errors import UsageError
+from commtrace.runtime.files import DAMAGED, decompressing
 from commtrace.runtime.output import OutputKind, text_kind
 from commtrace.runtime.redaction import replaced, with_texts, without_secrets
 from commtrace.runtime.values import parse_path
 from commtrace.trace.privacy import host_aliases
 
+_MOST_TABLE_BYTES = 2**28
 _CSV = text_kind("a table that `fleet` wrote", "name,run,gpu,gpus,steps,step_s,comm_share")
-_PARQUET = OutputKind("a table that `fleet` wrote", lambda path: b"lost_gpu_hours" in path.read_bytes()[-(2**16) :])
+_PARQUET = OutputKind("a table that `fleet` wrote", lambda path: b"lost_gpu_hours" in _content(path)[-(2**16) :])
 _KINDS = {".html": PAGE, ".htm": PAGE, ".csv": _CSV, "": _CSV, ".parquet": _PARQUET}
 
 
@@ -64,12 +68,21 @@ def _shareable(found: Fleet, anonymize: bool) -> Fleet:
     jobs = []
     for number, job in enumerate(found.jobs, start=1):
         name, path = f"job-{number}" if anonymize else job.name, Path(job.path)
-        own = {job.path: name, path.name: name} if anonymize else {job.path: path.name}
+        own = {text: name if anonymize else path.name for text in (job.path, path.name) if not text.isalnum()}
         own |= {host: hosts[host] for host in job.named_hosts if anonymize}
         texts = with_texts(with_texts(job, partial(replaced, replacements=own)), without_secrets)
-        jobs.append(msgspec.structs.replace(texts, name=name, path=name))
+        # A bare name, such as `2` or `fault`, is a file's only where it opens a path or a message.
+        bare = rf"\b{re.escape(path.name)}(?=/)|^{re.escape(path.name)}(?=[:,])"
+        message = re.sub(bare, name, texts.message) if anonymize else texts.message
+        jobs.append(msgspec.structs.replace(texts, name=name, path=name, message=message))
     passed_over = [f"file {n}" if anonymize else without_secrets(text) for n, text in enumerate(found.passed_over, 1)]
     return Fleet(jobs=jobs, hosts=with_texts(found.hosts, lambda host: hosts.get(host, host)), passed_over=passed_over)
+
+
+def _content(path: Path) -> bytes:
+    with path.open("rb") as file, contextlib.suppress(*DAMAGED):
+        return decompressing(file).read(_MOST_TABLE_BYTES)
+    return b""
 
 
 def _table(found: Fleet) -> pl.DataFrame:

@@ -51,6 +51,8 @@ def load_job(inputs: Inputs, asked: Mapping[str, Any], assume: Assume, **reading
     """Where nothing was run, what is `asked` of the model and the batch describes the job. Gives the rest of it too."""
     own = {name: value for name, value in asked.items() if name in _OF_THE_JOB and _is_one(value)}
     if not isinstance(inputs, Trace) and not inputs:
+        if "model" in asked.keys() - own.keys():
+            raise UsageError("without a log, --model takes one name; plan each model on its own")
         if not (own.get("model") or own.get("layers") or assumed_in(assume).known()):
             raise UsageError("no input was given; name a log, a trace or a Hugging Face config.json, or give --model")
         trace = load(Trace.of(), assume=facts_from(own).overlay(assumed_in(assume)), **reading)

@@ -16,8 +16,8 @@ from commtrace.runtime.values import one_or_many
 from commtrace.trace.facts import Facts
 from commtrace.training.launch import launcher_of, nested
 
-# JSON has no comments, so a tab tells this file from a config of the user's own, which is never replaced.
-_OPENING, _HEADING = "{\t", "# Tuned by `commtrace tune`"
+# JSON has no comments, so odd white space tells this file from a config of the user's own, which is never replaced.
+_OPENING, _HEADING = "{\t \t \t \t", "# Tuned by `commtrace tune`"
 _CONFIG, _ARGUMENTS = (
     text_kind("a config that `tune` wrote", _OPENING),
     text_kind("arguments that `tune` wrote", _HEADING),

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from commtrace.hardware.cluster import Link
+from commtrace.hardware.cluster import Cluster, Link
 from commtrace.hardware.fat_tree import parts_of
 from commtrace.planning.space.candidate import SWEPT
 from commtrace.replay.collectives.caveats import is_capped_by_pcie
@@ -98,7 +98,7 @@ def networks_of(replayer: Replayer, what_if: Facts, lists: Mapping[str, Sequence
     with progress("Replaying designs", len(points)) as advance:
         for point in points:
             try:
-                designs.append(_design(replayer, what_if.learn(Origin.ASSUMED, **point), kit))
+                designs.append(_design(replayer, what_if.learn(Origin.ASSUMED, **point), kit, start))
             except InputError as error:
                 refused.append(Refused(point, str(error)))
             advance(1)
@@ -133,19 +133,20 @@ def _points(start: Replay, lists: Mapping[str, Sequence[Any]]) -> Iterator[dict[
             yield dict(zip(SWEPT, (node, topology, max(1.0, oversubscription), gbps), strict=True))
 
 
-def _design(replayer: Replayer, what_if: Facts, kit: Equipment) -> Design:
+def _design(replayer: Replayer, what_if: Facts, kit: Equipment, start: Replay) -> Design:
     replay = replayer.replay(what_if)
     cluster, figures = replay.setup.cluster, replayer.figures_of(replay)
     parts = parts_of(cluster, figures.gpus or 1, kit.switch_ports, kit.port_gbps)
     if cluster.oversubscription > 1 and parts == parts_of(
         replace(cluster, oversubscription=1.0), figures.gpus or 1, *kit[:2]
     ):
-        return _design(replayer, what_if.learn(Origin.ASSUMED, oversubscription=1.0), kit)  # It has no uplinks.
+        return _design(replayer, what_if.learn(Origin.ASSUMED, oversubscription=1.0), kit, start)  # It has no uplinks.
     network_usd = step_usd = None
     if kit.switch_usd is not None and kit.link_usd is not None:
         network_usd = parts.switches * kit.switch_usd + parts.links * kit.link_usd
         written_off = network_usd * (figures.step_s + figures.stall_s) / kit.life_s
-        step_usd = figures.usd_per_step and figures.usd_per_step + written_off
+        if _has_a_priced_node(cluster, start.setup.cluster):
+            step_usd = figures.usd_per_step and figures.usd_per_step + written_off
     return Design(
         **{name: getattr(cluster, name) for name in SWEPT},
         step_s=figures.step_s,
@@ -157,6 +158,11 @@ def _design(replayer: Replayer, what_if: Facts, kit: Equipment) -> Design:
         usd_per_step=step_usd,
         usd_per_billion_tokens=step_usd and figures.tokens_per_step and step_usd / figures.tokens_per_step * 1e9,
     )
+
+
+def _has_a_priced_node(design: Cluster | Design, start: Cluster) -> bool:
+    """A GPU's price is for the job's own node or the usual one, not for a larger scale-up domain."""
+    return design.gpus_per_node <= max(start.domain_gpus, start.gpu.gpus_per_node if start.gpu else 0)
 
 
 def _limit(replayer: Replayer, what_if: Facts, replay: Replay) -> str | None:
@@ -204,6 +210,8 @@ def _assumptions(designs: Sequence[Design], kit: Equipment, start: Replay) -> It
             f"The network is written off over {format_duration(kit.life_s)} of use, on top of the GPUs' price; "
             "give --price for GPUs without one."
         )
+    if not all(_has_a_priced_node(design, start.setup.cluster) for design in designs):
+        yield "A larger node than the job's own has no price, so such designs have no cost."
     if any(design.oversubscription > 1 for design in designs):
         rack = f"{start.setup.cluster.nodes_per_rack} nodes share a leaf"
         yield f"{rack} (--nodes-per-rack), in rank order, which spares the uplinks; a scattered job does worse."

@@ -24,9 +24,10 @@ def planned_run(trace: Trace, asked: Facts, catalog: Catalog, cluster: ClusterFi
     space = usual | recorded.changes(stated) | {name: stated[name] for name in LAYOUT if name in stated}
     if dp := space.pop("dp", None):
         space["gpus"] = stated.get("gpus", dp * stated.get("tp", 1) * stated.get("cp", 1) * stated.get("pp", 1))
-    planner = Planner(subject, Question(objective="time", space=space, prune_slower=True))
+    others = (f"dp!={dp}",) if dp else ()
+    planner = Planner(subject, Question(objective="time", space=space, exclude=others, prune_slower=True))
     planner.explore(None, None)
-    candidate = planner.evaluated[0][0] if planner.evaluated else space
+    candidate = planner.evaluated[0][0] if planner.evaluated else space | ({"dp": dp} if dp else {})
     chosen = {name: value for name, value in candidate.items() if name not in stated and name != "global_batch"}
     facts = target_facts(recorded.facts, recorded.what_if(candidate), catalog)
     return facts, [*defaults_used(trace.facts), *[f"Chosen for what was left open: {describe(chosen)}."] * bool(chosen)]

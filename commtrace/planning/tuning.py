@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from commtrace.replay import engine
+from commtrace.replay.remarks import without_prices
 from commtrace.replay.replayer import Replayer
 from commtrace.replay.tuner import WORTHWHILE, Step, Tuner
 from commtrace.runtime.result import Result
@@ -80,7 +81,7 @@ def tuning_of(replayer: Replayer, numerics: bool) -> Tuning:
         assumptions=[
             f"A change that saves under {format_percent(WORTHWHILE)} is left out, as two runs differ by that much.",
             *["Nothing that changes the numerics was tried; --numerics does."] * (not numerics),
-            *(line for line in prediction.assumptions if "per GPU hour" not in line and "--price" not in line),
+            *without_prices(prediction.assumptions),
         ],
         warnings=[
             *prediction.warnings,

@@ -56,5 +56,6 @@ def without_recording(assumptions: list[str]) -> list[str]:
 def gpus_for(question: Question, recorded: Recorded) -> float:
     """About as many as end the work in time."""
     assert recorded.job
-    flops = 6 * params_of(recorded.job.model).active * (question.tokens or 0)
+    tokens = question.tokens or (question.steps or 0) * recorded.values["global_batch"] * recorded.values["seq"]
+    flops = 6 * params_of(recorded.job.model).active * tokens
     return float(max(recorded.values["gpus"], flops / _FLOPS_PER_S / (question.deadline or USUAL_DEADLINE_S)))

@@ -80,7 +80,7 @@ def _affordable(values: dict[str, list[Any]], baseline: Replay) -> dict[str, lis
 
 
 def _choice(name: str, options: list[Any], recorded: object, asked: object) -> Choice:
-    unchanged = "the GPU's own" if name == "node_gbps" else f"{recorded or ''} as recorded".strip()
+    unchanged = "as recorded, or a new GPU's own" if name == "node_gbps" else f"{recorded or ''} as recorded".strip()
     texts = ["" if value is None else spell(value) for value in options]
     return Choice(name, _LABELS[name], flag_of(name), texts, unchanged, texts[options.index(asked)])
 

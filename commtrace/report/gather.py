@@ -4,6 +4,7 @@ import dataclasses
 
 from commtrace.analysis.results import Diagnosis
 from commtrace.planning.evaluate.runner import Subject
+from commtrace.planning.unrecorded import is_unrecorded
 from commtrace.replay.replayer import Replay, Replayer
 from commtrace.replay.schedulers import ALL, DEFAULT, Options
 from commtrace.replay.scheduling import ScheduledPrediction, predict_scheduled
@@ -16,6 +17,7 @@ from commtrace.trace.model import Trace
 
 # Scheduling a workload costs several times what replaying it does.
 _MOST_SCHEDULED_TRANSFERS = 50_000
+_NO_RUN = "the input has a model but no run; add --assume gpu=... --assume gpus=..., or use `plan -o` for a page"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,11 +34,15 @@ class Gathered:
 
 def gather(subject: Subject, diagnosis: Diagnosis, what_if: Facts) -> Gathered:
     trace, replayer, left_out = subject.trace, subject.replayer, list[LeftOut]()
+    if what_if.known() and is_unrecorded(trace):
+        raise InputError(_NO_RUN)
     asked = replayer.replay(what_if) if what_if.known() else None
     recorded, baseline, usual, frontier = None, None, [], None
     with optional("The replay", left_out):
         if diagnosis.hang:
             raise InputError("the job hung, so it has no whole step to replay")
+        if is_unrecorded(trace):
+            raise InputError(_NO_RUN)
         unasked = replayer.replay()
         # A cluster file is a what-if in itself, where it describes other hardware.
         asked = asked or (unasked if unasked.changed else None)

@@ -123,3 +123,26 @@ def test_workers_give_the_same_rows(samples, monkeypatch):
     monkeypatch.setattr(survey, "_JOBS_PER_WORKER", 1)
     shares = {job.name: job.comm_share for job in api.fleet(samples / "deepspeed").jobs}
     assert shares == approx({job.name: job.comm_share for job in alone.jobs})
+
+
+@pytest.mark.parametrize("phases", [[(200, 0.5), (20, 40)], [(200, 40), (20, 0.5)]])
+def test_each_phase_loses_its_own_share(write, tmp_path, phases):
+    syncs_s = [sync_s for steps, sync_s in phases for _ in range(steps)]
+    write(
+        "".join(
+            f" iteration {step}/ 1000 | elapsed time per iteration (ms): {22e3 + sync_s * 1e3} | global batch size: 8 |\n"
+            "(min, max) time across ranks (ms):\n    forward-compute ....: (22000.00, 22000.00)\n"
+            f"    all-grads-sync .....: ({sync_s * 1e3:.2f}, {sync_s * 1e3:.2f})\n"
+            for step, sync_s in enumerate(syncs_s, start=1)
+        )
+    )
+    (row,) = api.fleet(tmp_path, assume={"gpus": 256}).jobs
+    assert row.lost_gpu_hours == approx(sum(syncs_s) * 256 / 3600, rel=0.15)
+
+
+def test_anonymize_leaves_words_that_are_also_a_jobs_name(tmp_path, monkeypatch):
+    for name in ("2", "fault", "straggler"):
+        save_job(tmp_path / name, POOL[:4], [POOL[2]], transfer_ms=len(name))
+    monkeypatch.chdir(tmp_path)
+    jobs = api.fleet(".", anonymize=True).jobs
+    assert {(job.judgement, job.finding, job.message[:7]) for job in jobs} == {("fault", "straggler", "Rank 2 ")}

@@ -101,3 +101,8 @@ def test_a_remedy_is_the_runs_own_frameworks_and_has_its_gain(write):
     assert "overlap_comm" in exposed.remedy and "Megatron" not in exposed.remedy
     assert exposed.gains[0].what_if == {"node_gbps": 50}
     assert exposed.gains[0].saved_s == pytest.approx(exposed.lost_s / 2, rel=0.1)
+
+
+def test_a_bare_5_is_not_taken_for_500_percent(cli, write):
+    path = log(write, [1.0] * 9)
+    assert "could be 5% or 500%" in cli.error("compare", path, path, "--fail-over", "5", status=2)

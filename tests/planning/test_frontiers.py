@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from commtrace.planning.cost.bill import Plan
 from commtrace.planning.rank.comparisons import cost_frontier, energy_frontier, enough_node_gbps
-from commtrace.planning.rank.frontier import gap_between, hypervolume, pareto, saving_at
+from commtrace.planning.rank.frontier import hypervolume, mean_saving, pareto, saving_at
 from commtrace.planning.rank.goal import Goal
 
 POINTS = [(1, 8), (2, 4), (3, 5), (4, 2), (5, 9)]
@@ -65,12 +65,12 @@ def test_plans_tie_when_one_lies_in_the_range_of_the_other():
 
 def test_savings_compare_real_plans_and_not_points_between_them():
     assert [saving_at(A, B, x) for x in (1, 2, 3, 4)] == pytest.approx([0.2, 0.6, 1 / 3, 2 / 3])
-    assert gap_between(A, B) == pytest.approx((10, 0.3778), abs=1e-4)
+    assert mean_saving(A, B) == pytest.approx(0.3778, abs=1e-4)
     assert [hypervolume(frontier, (6, 12)) for frontier in (A, B)] == [40, 24]
 
 
 def test_frontiers_that_do_not_overlap_or_cost_nothing_have_no_saving():
-    assert gap_between(A, [(7, 1), (9, 0.5)]) is None
+    assert mean_saving(A, [(7, 1), (9, 0.5)]) is None
     assert saving_at(A, [(1, 0)], 2) is None
     assert saving_at(A, B, 0.5) is None
 

@@ -129,3 +129,8 @@ def test_a_faster_network_wins_a_plan_only_with_a_price(plan):
 def test_limits_that_decide_a_figure_are_stated(run):
     lines = " ".join(api.replay(run(), {"node_gbps": 6400, "oversubscription": 4}).assumptions)
     assert "PCIe lets a node's GPUs use only 1,984 of its 6,400" in lines and "nodes_per_rack=16" in lines
+
+
+def test_a_larger_node_is_not_free(run):
+    found = api.network(run(), {**ONE, "gpus_per_node": "8,16"}, switch_usd=30_000, link_usd=1000)
+    assert {design.gpus_per_node: design.usd_per_step is None for design in found.designs} == {8: False, 16: True}

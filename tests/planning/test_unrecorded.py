@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 
 from commtrace import api
+from commtrace.trace.model import Trace
 
 SPACE = {"model": "llama3-8b", "gpu": "a100,h100,h800", "gpus": 16, "pp": 1, "micro_batch": 1}
 
@@ -65,3 +66,36 @@ def test_too_few_gpus_name_a_count_that_would_do():
 def test_an_unknown_name_lists_the_near_ones(name, typed, near):
     with pytest.raises(api.CommtraceError, match=near):
         api.plan(tokens="1B", space=SPACE | {name: typed})
+
+
+def test_steps_and_tokens_reach_for_the_same_gpus():
+    space = SPACE | {"gpu": "h100", "gpus": "auto", "tp": 1, "cp": 1}
+    by_steps, by_tokens = (
+        api.plan(**work, deadline="3d", space=space) for work in ({"steps": 50_000}, {"tokens": 50_000 * 2**22})
+    )
+    assert by_steps.best.settings == by_tokens.best.settings
+
+
+def test_the_fastest_plan_gives_each_gpu_a_sequence_and_says_where_it_stopped():
+    fastest = api.plan(tokens="1T", objective="time", space=SPACE | {"gpu": "h100", "gpus": "auto", "tp": 1, "cp": 1})
+    assert fastest.best.settings["gpus"] == 1024
+    assert any("No more than 1,024 GPUs were tried" in caveat for caveat in fastest.caveats)
+    assert "--bf16" in fastest.launch.arguments
+
+
+def test_a_replay_keeps_the_dp_that_was_asked_for():
+    assert api.replay((), {"model": "llama3-8b", "gpu": "h100", "gpus": 64, "dp": 16}).target["dp"] == 16
+
+
+@pytest.mark.parametrize(("flag", "value"), [("--seq", "8,192"), ("--node-gbps", "3,200"), ("--gpus", "1,024")])
+def test_a_thousands_comma_is_no_list(cli, flag, value):
+    assert "a list or one number" in cli.error("plan", "--model", "llama3-8b", flag, value, status=2)
+
+
+def test_a_report_invents_no_run():
+    report = api.report(Trace.of(), assume={"model": "llama3-8b"})
+    assert report.baseline is None and "no run" in report.left_out[0].reason
+
+
+def test_a_history_cannot_be_compressed(cli, tmp_path):
+    assert "drop the .gz" in cli.error("plan", "--model", "llama3-8b", "--history", tmp_path / "h.csv.gz", status=2)

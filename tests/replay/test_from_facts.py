@@ -447,9 +447,9 @@ def test_a_layout_that_cannot_start_says_so():
 def test_a_tensor_group_routes_each_token_once():
     def sent_bytes(**facts):
         rows = api.parse(Trace.of(), assume=RUN | {"experts": 8, "top_k": 2, "tp": 4, "ep": 8} | facts).rows
-        return {row.size_bytes for row in rows if row.op == "all_to_all"}
+        return max(row.size_bytes for row in rows if row.op == "all_to_all")
 
-    assert sent_bytes(sequence_parallel=False) == sent_bytes(sequence_parallel=True) == {8192 // 4 * 2 * 4096 * 2}
+    assert sent_bytes(sequence_parallel=False) == sent_bytes(sequence_parallel=True) == 8192 // 4 * 2 * 4096 * 2
 
 
 def test_an_unmeasured_network_is_named_without_a_measured_step():

@@ -1,28 +1,31 @@
 """A job's diagnosis as one row."""
 
+import heapq
 from typing import Literal
 
 import msgspec
 
+from commtrace.analysis.breakdown import accounts_of
+from commtrace.analysis.compare.step_range import within_steps
 from commtrace.analysis.diagnose import diagnose
 from commtrace.analysis.fleet.results import JobRow
 from commtrace.analysis.results import Basis, Breakdown
 from commtrace.analysis.run import Run
 from commtrace.runtime.units import SECONDS_PER_HOUR
+from commtrace.trace.facts import Facts, Origin
+from commtrace.trace.phases import Cause, RunPhase, phases_of
 from commtrace.trace.schema import Timing
+
+_MOST_PHASES = 16  # Each takes a breakdown of its own.
 
 
 def judged(row: JobRow, run: Run) -> JobRow:
     """`row` has only the job's name so far."""
     diagnosis, facts, stats = diagnose(run), run.facts, run.stats
     breakdown, top = diagnosis.breakdown, next(iter(diagnosis.findings), None)
-    times_s = [s for s in (breakdown.parts.transfer_s, breakdown.parts.waiting_s) if s is not None] if breakdown else []
-    share = sum(times_s) / breakdown.step_s if breakdown and times_s and breakdown.step_s else None
-    if breakdown and breakdown.whole_recording:
-        ran_s: float | None = breakdown.step_s
-    else:
-        ran_s = stats.count and stats.mean_s and stats.count * stats.mean_s
-    hours = share * ran_s * facts.gpus / SECONDS_PER_HOUR if share is not None and ran_s and facts.gpus else None
+    share = _comm_share(breakdown)
+    lost_s = _lost_s(run, breakdown, share) if breakdown and share is not None else None
+    hours = lost_s * facts.gpus / SECONDS_PER_HOUR if lost_s is not None and facts.gpus else None
     price, named = run.catalog.usd_per_gpu_hour(facts.gpu or ""), set(run.trace.ranks["host"].drop_nulls())
     # A host that only follows from a rank's number is another one in every job.
     hosts = named.intersection(rank.host for rank in diagnosis.ranks if rank.last_share is not None)
@@ -45,6 +48,32 @@ def judged(row: JobRow, run: Run) -> JobRow:
         hosts=sorted(hosts),
         slow_hosts=sorted(hosts.intersection(straggler.host for straggler in diagnosis.stragglers)),
     )
+
+
+def _comm_share(breakdown: Breakdown | None) -> float | None:
+    times_s = [s for s in (breakdown.parts.transfer_s, breakdown.parts.waiting_s) if s is not None] if breakdown else []
+    return sum(times_s) / breakdown.step_s if breakdown and times_s and breakdown.step_s else None
+
+
+def _lost_s(run: Run, breakdown: Breakdown, share: float) -> float | None:
+    """Each phase at its own pace and share. One that cannot be split on its own adds nothing."""
+    stats = run.stats
+    if breakdown.whole_recording:
+        return share * breakdown.step_s
+    if not (stats.count and stats.mean_s):
+        return None
+    steady = [phase for phase in phases_of(run.trace.phased_steps) if phase.cause != Cause.WARM_UP]
+    earlier = steady[:-1] if run.facts.step_s is None else []
+    lost_s = share * stats.mean_s * max(0, stats.count - sum(phase.steps for phase in earlier))
+    for phase in heapq.nlargest(_MOST_PHASES, earlier, key=lambda phase: phase.steps * phase.median_s):
+        own = Run(within_steps(run.trace, phase.range).replace(facts=_with_batch(run, phase)), run.catalog)
+        lost_s += (_comm_share(accounts_of(own).breakdown) or 0) * (own.stats.mean_s or 0) * phase.steps
+    return lost_s
+
+
+def _with_batch(run: Run, phase: RunPhase) -> Facts:
+    """The run's facts hold what a cluster file added."""
+    return run.facts.forget("steps").learn(Origin.MEASURED, global_batch=phase.global_batch)
 
 
 def _bound(breakdown: Breakdown, run: Run) -> Literal["lower", "upper"] | None:

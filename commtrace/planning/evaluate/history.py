@@ -73,6 +73,8 @@ def read_history(path: Path, catalog: Catalog, stamp: Stamp | None = None) -> Hi
     """
     if str(path) == "-" or (path.exists() and not path.is_file()):
         raise UsageError(f"--history {path}: a history is read again to resume, so it must be a file")
+    if path.suffix == ".gz":
+        raise UsageError(f"--history {path}: a history grows line by line, so it cannot be compressed; drop the .gz")
     if not path.exists() or not (text := read_text(path, _MOST_BYTES)):
         return History({})
     if not (header := _HEADER.match(text)):

@@ -17,6 +17,7 @@ from commtrace.planning.recorded import Recorded
 from commtrace.planning.results import Answer, Effort, Frontiers, Offer
 from commtrace.planning.space.candidate import SPLITS, fleet_of
 from commtrace.planning.unrecorded import defaults_used, without_recording
+from commtrace.replay.remarks import without_prices
 from commtrace.runtime.units import format_percent
 
 _MAX_TIED = 5
@@ -48,7 +49,7 @@ def answer_of(planner: Planner, effort: Effort) -> Answer:
     )
     pruned = sorted(planner.pruner.pruned, key=lambda entry: (entry.rule, entry.reason, str(entry.settings)))
     # The plan states its own prices and memory checks, for all its GPUs at once.
-    inherited = [line for line in prediction.assumptions if "per GPU hour" not in line and "--price" not in line]
+    inherited = without_prices(prediction.assumptions)
     if not planner.baseline:
         own = (line for line in inherited if not line.startswith("The recorded"))
         inherited = [*defaults_used(planner.subject.trace.facts), *without_recording([*own])]
@@ -63,6 +64,7 @@ def answer_of(planner: Planner, effort: Effort) -> Answer:
         why=_why(best, _as_good(goal, eligible), recorded),
         caveats=[
             *remarks.goodput_caveats(best),
+            *remarks.edge_caveats(best, goal, planner.space),
             *remarks.caveats_of(best, goal, recorded, planner.baseline, as_recorded.unexplained_s / as_recorded.step_s),
         ],
         baseline=planner.baseline,

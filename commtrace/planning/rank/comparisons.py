@@ -7,7 +7,7 @@ import msgspec
 
 from commtrace.planning.cost.bill import Plan
 from commtrace.planning.cost.tariff import Tariff
-from commtrace.planning.rank.frontier import Point, gap_between, pareto, saving_at
+from commtrace.planning.rank.frontier import Point, mean_saving, pareto, saving_at
 from commtrace.planning.rank.goal import Goal
 from commtrace.planning.space.candidate import fleet_of
 from commtrace.runtime.units import SECONDS_PER_HOUR
@@ -62,16 +62,9 @@ def savings(plans: Sequence[Plan], recorded_gpu: str, deadline_s: float) -> list
         return []
     over = recorded_gpu if recorded_gpu in frontiers else max(frontiers, key=lambda gpu: frontiers[gpu][-1][1])
     other = frontiers.pop(over)
-    gaps = {gpu: gap_between(own, other) for gpu, own in frontiers.items()}
     return [
-        Saving(
-            gpu,
-            over,
-            deadline_s,
-            saving_at(frontiers[gpu], other, deadline_s * (1 + 1e-9)),
-            gap.mean_saving if gap else None,
-        )
-        for gpu, gap in gaps.items()
+        Saving(gpu, over, deadline_s, saving_at(own, other, deadline_s * (1 + 1e-9)), mean_saving(own, other))
+        for gpu, own in frontiers.items()
     ]
 
 

@@ -4,17 +4,10 @@ import bisect
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 Item = TypeVar("Item")
 Point = tuple[float, float]
-
-
-class Gap(NamedTuple):
-    """Over the x that two frontiers share. Positive means that the first is lower."""
-
-    area: float
-    mean_saving: float
 
 
 def pareto(items: Iterable[Item], point_of: Callable[[Item], tuple[float, float | None]]) -> list[Item]:
@@ -39,19 +32,16 @@ def saving_at(first: Sequence[Point], second: Sequence[Point], x: float) -> floa
     return 1 - own / other if own is not None and other else None
 
 
-def gap_between(first: Sequence[Point], second: Sequence[Point]) -> Gap | None:
-    """None where the two share no range of x."""
+def mean_saving(first: Sequence[Point], second: Sequence[Point]) -> float | None:
+    """Over the x that the two share, if any. Positive means that the first is lower."""
     if not (first and second):
         return None
     start, end = max(first[0][0], second[0][0]), min(first[-1][0], second[-1][0])
     if start >= end:
         return None
     edges = sorted({x for x, _ in (*first, *second) if start <= x <= end})
-    area = saved = 0.0
-    for left, right in itertools.pairwise(edges):
-        area += (right - left) * ((lowest_by(second, left) or 0) - (lowest_by(first, left) or 0))
-        saved += (right - left) * (saving_at(first, second, left) or 0)
-    return Gap(area, saved / (end - start))
+    saved = sum((right - left) * (saving_at(first, second, left) or 0) for left, right in itertools.pairwise(edges))
+    return saved / (end - start)
 
 
 def hypervolume(frontier: Sequence[Point], corner: Point) -> float:

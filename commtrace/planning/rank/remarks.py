@@ -1,4 +1,4 @@
-"""What a reader must know beside a plan's figures, and what to say when there is no plan."""
+"""What a reader must know beside a plan's figures."""
 
 import math
 from collections import Counter
@@ -14,6 +14,7 @@ from commtrace.planning.question import Question
 from commtrace.planning.rank.goal import NOT_WORTH_A_CHANGE, Goal
 from commtrace.planning.recorded import Recorded
 from commtrace.planning.space.candidate import LAYOUT, fleet_of
+from commtrace.planning.space.dimensions import Space
 from commtrace.replay.compute.rates import is_measured
 from commtrace.runtime.units import format_bytes, format_duration, format_percent, format_usd
 from commtrace.trace.facts import MODEL_FACTS, flag_of
@@ -85,6 +86,13 @@ def _gpu_caveats(plan: Plan, recorded: Recorded) -> list[str]:
     return lines + ["No measured run backs a mix of GPU types, and the launch settings do not place them."] * (
         len(types) > 1
     )
+
+
+def edge_caveats(plan: Plan, goal: Goal, space: Space) -> list[str]:
+    counts = space.dimensions.get("gpus", [])
+    if goal.objective != "time" or "gpus" in space.chosen or len(counts) < 2 or plan.settings["gpus"] < max(counts):
+        return []
+    return [f"No more than {max(counts):,} GPUs were tried, and more may be faster; add --gpus."]
 
 
 def goodput_caveats(plan: Plan) -> list[str]:

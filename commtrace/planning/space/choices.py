@@ -14,8 +14,6 @@ from commtrace.training.names import check_name
 
 AUTO = "auto"
 _MAX_VALUES = 10_000
-# 1,024 is no list of 1 and 24.
-_THOUSANDS = re.compile(r"\d,0\d\d")
 # 64..512, or 64..512:64
 _RANGE = re.compile(r"(?P<min>[^:]*?)\.\.(?P<max>[^:]*)(?::(?P<step>.*))?")
 
@@ -41,8 +39,10 @@ def is_auto(choice: object) -> bool:
 def values_of(name: str, choice: object, catalog: Catalog) -> list[Any]:
     """The values that `choice` lists, without repeats."""
     choice = plain(choice)
-    if isinstance(choice, str) and _THOUSANDS.search(choice):
-        raise UsageError(f"{name}: {choice} could be a list or one number; write numbers without commas, as in 1024")
+    if isinstance(choice, str) and _may_be_one_number(choice):
+        raise UsageError(
+            f"{name}: {choice} could be a list or one number; write numbers without commas, or end a list with one"
+        )
     if isinstance(choice, Mapping):
         values = _range(name, choice)
     elif isinstance(choice, str) and "," in choice:
@@ -58,6 +58,15 @@ def values_of(name: str, choice: object, catalog: Catalog) -> list[Any]:
     if not values:
         raise UsageError(f"{name} has no values; list at least one, or write {AUTO}")
     return list(dict.fromkeys(values))
+
+
+def _may_be_one_number(text: str) -> bool:
+    """1,024 is no list, and 8,192 and 3,200 are rounder as numbers than as lists. 64,128 is not."""
+    if not re.fullmatch(r"\s*\d{1,3},\d{3}\s*", text):
+        return bool(re.search(r"\d,0\d\d", text))
+    whole = int(text.replace(",", ""))
+    odd_part = whole // (whole & -whole or 1)
+    return ",0" in text or odd_part in (1, 3, 5) or (whole % 100 == 0 and whole < 20_000)
 
 
 def value_of(name: str, value: object, catalog: Catalog, marks: Marks = Marks.TYPED) -> Any:

@@ -121,7 +121,10 @@ def _automatic_counts(question: Question, recorded: Recorded, speed_up: float) -
     aim = min(gpus * speed_up, _MAX_GPUS)
     low, high = aim / _GRID_REACH, aim * _GRID_REACH
     if not recorded.is_real:
-        return gpu_counts(recorded, max(gpus / 2, aim / _GRID_REACH), aim * 2 * (_GRID_REACH if question.budget else 1))
+        # Speed is bought until every GPU has one sequence of the batch.
+        wants_speed = question.objective == "time" or (question.budget and not question.objective)
+        most = min(_MAX_GPUS, recorded.values["global_batch"]) if wants_speed else 0
+        return gpu_counts(recorded, max(gpus / 2, aim / _GRID_REACH), max(aim * 2, most))
     if question.deadline:
         low /= 2  # Of the newest GPUs, far fewer meet it.
     elif question.budget:

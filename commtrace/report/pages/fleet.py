@@ -69,8 +69,8 @@ def _verdict(fleet: Fleet) -> Iterator[str]:
     if first.lost_gpu_hours:
         bound = {"lower": "at least ", "upper": "at most ", None: ""}[first.bound]
         yield (
-            f"{_name(first)} loses the most to communication: {bound}{format_percent(first.comm_share)} of its step, "
-            f"or {format_number(first.lost_gpu_hours)} GPU hours in what was logged."
+            f"{_name(first)} loses the most to communication: {bound}{format_percent(first.comm_share)} of its latest step, "
+            f"and {format_number(first.lost_gpu_hours)} GPU hours in all that was logged."
         )
     else:
         yield "No job shows how many GPU hours it loses to communication."

@@ -19,7 +19,8 @@ def lay_out(tuning: Tuning) -> Document:
     else:
         answer = f"None of the {tuning.trials:,} combinations that were tried shortens the step of {before}."
     needed_bytes = tuning.changes[-1].memory_bytes if tuning.changes else tuning.baseline_memory_bytes
-    room = f"of {format_bytes(tuning.usable_bytes)}; now {format_bytes(tuning.baseline_memory_bytes)}"
+    room = f"now {format_bytes(tuning.baseline_memory_bytes)}"
+    room = f"of {format_bytes(tuning.usable_bytes)}; {room}" if tuning.usable_bytes else room
     config = (f"{key}: {'remove' if value is None else json.dumps(value)}" for key, value in tuning.config.items())
     return Document(
         command="tune",

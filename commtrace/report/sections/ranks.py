@@ -158,7 +158,7 @@ def _table(ranks: Sequence[RankFigures]) -> Table:
     title = "Every rank" if len(rows) == len(ranks) else f"The {len(rows)} latest of {len(ranks):,} ranks"
     columns = ["rank", "<host", "stage", *charts.PARTS, "late", "overlap?"]
     note, late_s = (
-        "Late: how long the others waited for it, less what it waited itself.",
+        "Late: how long the others waited for it, up to its own extra work.",
         [rank.late_s or 0 for rank in shown],
     )
     return Table(columns, rows, title, note, folded=True, short=_SHORT_ROWS, weights=late_s)
