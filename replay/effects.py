@@ -29,7 +29,7 @@ class Effect(msgspec.Struct, frozen=True):
 def network_changes(recorded: Setup, target: Setup) -> list[str]:
     """What matters of the node and the network and is not as recorded, whether it was asked for or came with a GPU."""
     between_nodes = recorded.spans_nodes or target.spans_nodes
-    names = _NETWORK if between_nodes else ("scale_up",) * ((target.facts.gpus or 1) > 1)
+    names = _NETWORK if between_nodes else (("scale_up",) if (target.facts.gpus or 1) > 1 else ())
     then, now = recorded.cluster.facts(), target.cluster.facts()
     return [name for name in names if name in then and then[name] != now[name]]
 

@@ -78,8 +78,8 @@ def _of_sites(target: Setup) -> list[str]:
     }
     return [
         "No measurement backs several sites. Their link is taken to deliver its whole rate, with no losses.",
-        *[how[sites.reduces_within]] * (target.facts.across != "pp" and bool(target.facts.zero)),
-        *["The sites are taken to be next to each other; add --site-km."] * (target.facts.site_km is None),
+        *([how[sites.reduces_within]] if target.facts.across != "pp" and target.facts.zero else []),
+        *(["The sites are taken to be next to each other; add --site-km."] if target.facts.site_km is None else []),
     ]
 
 

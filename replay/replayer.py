@@ -127,7 +127,7 @@ class Replayer:
         ):
             from_events = False  # Every tensor would change its size.
         needs_gpu = bool(asked & {"gpu", "precision"})
-        if lacking := facts.lacks(*["gpu"] * needs_gpu, *asked & {"gpus"}):
+        if lacking := facts.lacks(*(["gpu"] if needs_gpu else []), *asked & {"gpus"}):
             others = [] if from_events else facts_needed(facts, needs_gpu)
             raise missing_facts_error("this what-if", sorted({*lacking, *others}))
         return self._from_events if from_events else self._from_facts

@@ -87,10 +87,10 @@ class Tuner:
 
     def _groups(self) -> Iterator[list[Change]]:
         now, tuned = self._settings, self._framework.tuned
-        yield [{"comms_logger": False}] * bool(now["comms_logger"])
-        yield [{"overlap_dp": True}, {"overlap_dp": True, "overlap_gather": True}] * ("overlap_dp" in tuned)
+        yield [{"comms_logger": False}] if now["comms_logger"] else []
+        yield [{"overlap_dp": True}, {"overlap_dp": True, "overlap_gather": True}] if "overlap_dp" in tuned else []
         yield from ([{name: True}] for name in _SWITCHES if name in tuned)
-        yield [{"token_dispatcher": "deepep"}] * ("token_dispatcher" in tuned and now["ep"] > 1)
+        yield [{"token_dispatcher": "deepep"}] if "token_dispatcher" in tuned and now["ep"] > 1 else []
         if self._checks_memory:
             yield self._memory_options()
             for name in ("bucket_bytes", "prefetch_bytes"):
@@ -99,7 +99,7 @@ class Tuner:
             yield [{"persistent_params": count} for count in _PERSISTENT_PARAMS] * ("persistent_params" in tuned)
         if self._numerics:
             yield from ([{name: True}] for name in _QUANTIZED if name in tuned)
-            yield [{"precision": "fp8"}] * bool((gpu := self._start.setup.cluster.gpu) and gpu.fp8_tflops)
+            yield [{"precision": "fp8"}] if (gpu := self._start.setup.cluster.gpu) and gpu.fp8_tflops else []
 
     def _memory_options(self) -> list[Change]:
         now, framework, node = self._settings, self._framework, self._start.setup.cluster.gpus_per_node
@@ -109,7 +109,7 @@ class Tuner:
         choices = {name: values for name, values in choices.items() if name in framework.tuned}
         if self._deep:
             choices["micro_batch"] = [2**n for n in range(8) if 2**n * now["seq"] <= _MOST_MICRO_BATCH_TOKENS]
-            choices["recompute"] = ["none", *["selective"] * ("modules" in framework.recomputes), "full"]
+            choices["recompute"] = ["none", *(["selective"] if "modules" in framework.recomputes else []), "full"]
         options = ([{}, *({name: value} for value in values if value != now[name])] for name, values in choices.items())
         return [{name: value for one in each for name, value in one.items()} for each in itertools.product(*options)]
 

@@ -63,7 +63,15 @@ def target_facts(recorded: Facts, what_if: Facts, catalog: Catalog) -> Facts:
     facts = facts.fill(Origin.DERIVED, gpus=facts.dp and facts.dp * _model_parallel(facts))
     if recorded.gpus and facts.gpus and facts.gpus != recorded.gpus and not what_if.global_batch:
         facts = _with_same_batch_per_rank(recorded, facts)
-    return facts
+    return facts.forget("bucket_bytes") if _outgrows_bucket(recorded, facts) else facts
+
+
+def _outgrows_bucket(recorded: Facts, target: Facts) -> bool:
+    """Whether the log's bucket was the framework's default, and that is another one for the target's replicas."""
+    if not (recorded.bucket_bytes and target.origins.get("bucket_bytes") == Origin.DERIVED):
+        return False
+    then, now = (default_settings(facts)["bucket_bytes"] for facts in (recorded, target))
+    return bool(now != then and then <= recorded.bucket_bytes < 2 * then)  # Buckets hold whole tensors.
 
 
 def _node_gpus(facts: Facts, catalog: Catalog) -> int:

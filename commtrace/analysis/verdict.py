@@ -84,7 +84,7 @@ def _step(evidence: Evidence, breakdown: Breakdown | None) -> Iterator[str]:
         by = {Basis.MODELLED: f". {evidence.by_the_models}", Basis.TIMERS: " by its timers"}.get(breakdown.basis, "")
         yield f"{subject} takes {format_seconds(step_s)}{by}: {listed(shares)}."
     if breakdown.free_speedup and breakdown.free_speedup >= 1 + _SHOWN_FROM:
-        bound = "at most " * (breakdown.may_hide_waiting or breakdown.basis == Basis.LOGGED)
+        bound = "at most " if breakdown.may_hide_waiting or breakdown.basis == Basis.LOGGED else ""
         yield f"With instant transfers it would run {bound}{breakdown.free_speedup:.2f} times as fast."
 
 

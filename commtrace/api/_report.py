@@ -51,7 +51,7 @@ def report(
     if not place:
         return sharing.result(gathered.report)
     words = [("--assume", describe({name: value})) for name, value in assumed_in(assume).known().items()]
-    words += [("--comm-kernel", pattern) for pattern in comm_kernels] + [("--run", str(run))] * bool(run)
+    words += [("--comm-kernel", pattern) for pattern in comm_kernels] + ([("--run", str(run))] if run else [])
     files = {"--cluster": cluster, "--catalog": catalog}
     words += [(flag, sharing.name(file)) for flag, file in files.items() if isinstance(file, str | Path)]
     words += [("--price", f"{gpu}={usd}") for gpu, usd in (prices or {}).items()]

@@ -23,7 +23,7 @@ def write_perfetto(run: Run, output: Output) -> tuple[int, list[str]]:
     with output.file() as file:
         file.write(_OPENING.encode())
         for number, part in enumerate(_parts(slices)):
-            file.write(b",\n" * bool(number) + part.write_ndjson().rstrip().replace("\n", ",\n").encode())
+            file.write((b",\n" if number else b"") + part.write_ndjson().rstrip().replace("\n", ",\n").encode())
         file.write(b"\n]}\n")
     return slices.height, remarks
 

@@ -30,4 +30,7 @@ def planned_run(trace: Trace, asked: Facts, catalog: Catalog, cluster: ClusterFi
     candidate = planner.evaluated[0][0] if planner.evaluated else space | ({"dp": dp} if dp else {})
     chosen = {name: value for name, value in candidate.items() if name not in stated and name != "global_batch"}
     facts = target_facts(recorded.facts, recorded.what_if(candidate), catalog)
-    return facts, [*defaults_used(trace.facts), *[f"Chosen for what was left open: {describe(chosen)}."] * bool(chosen)]
+    return facts, [
+        *defaults_used(trace.facts),
+        *([f"Chosen for what was left open: {describe(chosen)}."] if chosen else []),
+    ]

@@ -80,13 +80,17 @@ def tuning_of(replayer: Replayer, numerics: bool) -> Tuning:
         trials=tuner.trials,
         assumptions=[
             f"A change that saves under {format_percent(WORTHWHILE)} is left out, as two runs differ by that much.",
-            *["Nothing that changes the numerics was tried; --numerics does."] * (not numerics),
+            *(["Nothing that changes the numerics was tried; --numerics does."] if not numerics else []),
             *without_prices(prediction.assumptions),
         ],
         warnings=[
             *prediction.warnings,
             *(f"{name} changes the results of training; check the loss." for name in _NUMERICS if name in facts),
-            *["Without the model's shape, only settings that need no more memory were tried."] * (memory is None),
+            *(
+                ["Without the model's shape, only settings that need no more memory were tried."]
+                if memory is None
+                else []
+            ),
         ],
     )
 

@@ -45,7 +45,7 @@ def defaults_used(stated: Facts) -> list[str]:
     filled = with_stand_in_run(stated)
     names = stated.lacks("framework", "seq", "global_batch", *(name for name in _WELL_TUNED if not stated.framework))
     used = describe({name: getattr(filled, name) for name in names})
-    return [f"Nothing was recorded, so these are defaults; change them with --assume: {used}."] * bool(names)
+    return [f"Nothing was recorded, so these are defaults; change them with --assume: {used}."] if names else []
 
 
 def without_recording(assumptions: list[str]) -> list[str]:

@@ -22,7 +22,13 @@ def default_settings(facts: Facts) -> dict[str, Any]:
     """The defaults that do not depend on the model."""
     framework = framework_of(facts)
     zero = framework.defaults["zero"] if facts.zero is None else facts.zero
-    return framework.defaults | framework.zero3_defaults if zero == 3 else framework.defaults
+    defaults = framework.defaults | framework.zero3_defaults if zero == 3 else framework.defaults
+    if not (steady_replicas := framework.rules.bucket_replicas):
+        return defaults
+    replicas = facts.gpus // ((facts.tp or 1) * (facts.pp or 1)) if facts.gpus else (facts.dp or 1) * (facts.cp or 1)
+    # It is a count of elements, and the default is given for fp32.
+    size_bytes = defaults["bucket_bytes"] // (2 if facts.fp32_gradients is False and facts.precision != "fp32" else 1)
+    return defaults | {"bucket_bytes": size_bytes * max(replicas, steady_replicas) // steady_replicas}
 
 
 def with_defaults(facts: Facts) -> Facts:

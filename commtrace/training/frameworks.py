@@ -19,6 +19,7 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     """How it shards. plain.toml explains each."""
 
     buckets: Literal["even", "buffers"]
+    bucket_replicas: int
     zero3_unit: Literal["layer", "tensor"]
     reduces_whole_gradients: bool
     syncs_replicas: Literal["micro_batch", "step"]

@@ -62,7 +62,7 @@ def _read(source: Source, options: ReadOptions) -> list[Trace]:
         events=events.drop("role").with_columns(rank=0, step=1, stream=0),
         groups=with_members(groups.drop("role"), facts.overlay(options.assumed)),
         steps=pl.DataFrame({"step": [1]}),
-        warnings=[cut] * (int(start["rows"]) != layers.height),
+        warnings=[cut] if int(start["rows"]) != layers.height else [],
         hints=[_UNTIMED],
         inputs=[Input(source.name, (FORMAT.name,), layers.height + 2, max(0, lines["line"][-1] - layers.height - 2))],
     )

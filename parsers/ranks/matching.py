@@ -82,6 +82,6 @@ def one_per_rank(traces: Sequence[Trace]) -> list[Trace]:
 def missing_ranks(ranks: pl.DataFrame) -> str | None:
     """Those that were not recorded, in words."""
     absent = ranks.filter(~pl.col("recorded"))["rank"]
-    more = f" and {len(absent) - _MOST_LISTED:,} more" * (len(absent) > _MOST_LISTED)
+    more = f" and {len(absent) - _MOST_LISTED:,} more" if len(absent) > _MOST_LISTED else ""
     listed = ", ".join(map(str, absent.head(_MOST_LISTED)))
     return f"rank{'s' * (len(absent) > 1)} {listed}{more}" if listed else None

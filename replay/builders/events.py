@@ -34,7 +34,7 @@ def what_ifs_from_events(trace: Trace) -> frozenset[str] | None:
         return frozenset((*HARDWARE_FACTS, "precision"))
     if _has_timed(trace, Kind.COMM):
         # In one stage's log the bubble looks like any other wait, but it does not grow with the batch.
-        batch = ["global_batch"] * ((trace.facts.pp or 1) == 1)
+        batch = ["global_batch"] if (trace.facts.pp or 1) == 1 else []
         return frozenset((*HARDWARE_FACTS, *batch, "comms_logger", "overlap_dp", "overlap_gather"))
     return None
 

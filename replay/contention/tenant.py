@@ -112,7 +112,7 @@ def tenant_of(entry: JobEntry, trace: Trace, file: JobsFile, catalog: Catalog, u
     if unfold and replay.forecast.workload.stands_for:
         workload = unfolded(workload)
     prediction, recorded = replayer.prediction_of(replay), replay.builder.name == "events"
-    warnings = [*prediction.warnings, *[_LOGGER_ON] * bool(facts.comms_logger)]
+    warnings = [*prediction.warnings, *([_LOGGER_ON] if facts.comms_logger else [])]
     return Tenant(
         entry,
         workload,

@@ -120,7 +120,7 @@ def hung_dump(rank):
                     "state": "started" if stuck else "completed",
                     "retired": True,
                 }
-                entries += [entry] * (not (stuck and rank == 5))
+                entries += [entry] if not (stuck and rank == 5) else []
     return json.dumps({"version": "2.10", "pg_config": config, "pg_status": {}, "entries": entries})
 
 

@@ -130,7 +130,7 @@ def test_each_phase_loses_its_own_share(write, tmp_path, phases):
     syncs_s = [sync_s for steps, sync_s in phases for _ in range(steps)]
     write(
         "".join(
-            f" iteration {step}/ 1000 | elapsed time per iteration (ms): {22e3 + sync_s * 1e3} | global batch size: 8 |\n"
+            f" iteration {step}/ 999 | elapsed time per iteration (ms): {22e3 + sync_s * 1e3} | lm loss: 1 |\n"
             "(min, max) time across ranks (ms):\n    forward-compute ....: (22000.00, 22000.00)\n"
             f"    all-grads-sync .....: ({sync_s * 1e3:.2f}, {sync_s * 1e3:.2f})\n"
             for step, sync_s in enumerate(syncs_s, start=1)

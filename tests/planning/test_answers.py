@@ -96,6 +96,7 @@ def test_the_winner_comes_with_its_megatron_arguments(plan):
         "--num-layers-per-virtual-pipeline-stage 4",
         "--use-distributed-optimizer",
         "--sequence-parallel",
+        "--bf16",
         "--recompute-granularity full",
         "--recompute-method block",
         "--recompute-num-layers 2",

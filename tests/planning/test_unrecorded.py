@@ -84,7 +84,8 @@ def test_the_fastest_plan_gives_each_gpu_a_sequence_and_says_where_it_stopped():
 
 
 def test_a_replay_keeps_the_dp_that_was_asked_for():
-    assert api.replay((), {"model": "llama3-8b", "gpu": "h100", "gpus": 64, "dp": 16}).target["dp"] == 16
+    target = api.replay((), {"model": "llama3-8b", "gpu": "h100", "gpus": 64, "dp": 16}).target
+    assert target["tp"] * target.get("cp", 1) * target.get("pp", 1) == 64 // 16
 
 
 @pytest.mark.parametrize(("flag", "value"), [("--seq", "8,192"), ("--node-gbps", "3,200"), ("--gpus", "1,024")])

@@ -14,6 +14,7 @@ from commtrace.replay.engine import run
 from commtrace.replay.replayer import Replayer
 from commtrace.replay.workload import Link
 from commtrace.runtime.errors import InputError
+from commtrace.trace.facts import Origin
 from commtrace.trace.model import Trace
 from commtrace.trace.vocabulary import facts_from
 from commtrace.training.build import job_of
@@ -456,3 +457,16 @@ def test_an_unmeasured_network_is_named_without_a_measured_step():
     usual, rails = (predicted(gpus=256, **network) for network in ({}, {"topology": "rail-only"}))
     assert any("No measurement" in warning for warning in rails.warnings)
     assert rails.step_high_s / rails.step_s > usual.step_high_s / usual.step_s
+
+
+def test_megatrons_default_bucket_grows_with_the_replicas():
+    def buckets_bytes(facts, what_if):
+        return Replayer(facts, api.hardware()).replay(facts_from(what_if)).forecast.job.sharding.bucket_bytes
+
+    core = described(framework="megatron-core", overlap_dp=True, step_s=None)
+    logged = core.replace(facts=core.facts.learn(Origin.DERIVED, bucket_bytes=160_000_000))
+    stated = core.replace(facts=core.facts.learn(Origin.ASSUMED, bucket_bytes=160_000_000))
+    assert buckets_bytes(core, {}) == 4 * 40_000_000
+    assert [buckets_bytes(run, {"gpus": 1024}) for run in (core, logged, stated)] == [4 * 1024 * 10**6] * 2 + [
+        16 * 10**7
+    ]

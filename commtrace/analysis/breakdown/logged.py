@@ -68,7 +68,7 @@ def _notes(run: Run, comm: pl.DataFrame, logged_s: float, step_s: float) -> Iter
     if any(note.code is Code.WAITING for note in run.trace.notes):
         yield "The calls' time is split into transfer and waiting as the log's straggler table splits it."
     elif comm["lower_bound"].any():
-        bubble = ", and the pipeline's bubble" * comm.select(in_pipeline().any()).item()
+        bubble = ", and the pipeline's bubble" if comm.select(in_pipeline().any()).item() else ""
         yield f"Not every rank was logged, so the transfer time includes any waiting for the others{bubble}."
     if not run.facts.comms_logger:
         yield "All of the calls' time is counted as exposed, though some may have run beside compute."

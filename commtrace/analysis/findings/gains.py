@@ -34,7 +34,7 @@ def _what_ifs(kind: FindingKind, evidence: Evidence) -> list[dict[str, Any]]:
             ]
             return [*overlaps, {"micro_batch": 2 * micro_batch}, {"node_gbps": 2 * cluster.node_gbps}]
         case "large_bubble":
-            return [{"vpp": 2 * (facts.vpp or 1)}] * ("vpp" in framework.splits) + [
+            return ([{"vpp": 2 * (facts.vpp or 1)}] if "vpp" in framework.splits else []) + [
                 {"micro_batch": max(1, micro_batch // 2)}
             ]
         case "tp_across_nodes":

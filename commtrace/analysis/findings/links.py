@@ -40,8 +40,8 @@ def _below_expected(evidence: Evidence, link: str) -> Iterator[Finding]:
     worst = slow[0].row
     share = format_percent((slow[0].expected_s or 0) / worst.median_s)
     where = "between nodes" if link == Link.NETWORK else "inside a node"
-    caveat = ", though only against a default cluster" * (worst.reference == "default")
-    check = "Give the real network with --assume node_gbps=N or --cluster. If the gap remains: " * bool(caveat)
+    caveat = ", though only against a default cluster" if worst.reference == "default" else ""
+    check = "Give the real network with --assume node_gbps=N or --cluster. If the gap remains: " if caveat else ""
     yield Finding(
         kind="degraded_link",
         message=f"Transfers {where} reach {share} of the expected bandwidth{caveat}.",

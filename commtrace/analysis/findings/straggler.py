@@ -88,7 +88,7 @@ def _stage_imbalance(evidence: Evidence) -> Iterator[Finding]:
             message=f"Pipeline stage {slowest} computes for {format_seconds(times_s[slowest])} a step, against "
             f"{format_seconds(times_s[quickest])} on stage {quickest}, and holds the others up.",
             lost_s=lost_s,
-            evidence=["Only one of its ranks was recorded, so a slow GPU would look the same."] * alone,
+            evidence=["Only one of its ranks was recorded, so a slow GPU would look the same."] if alone else [],
             remedy=f"Move layers off that stage{evidence.how('chunk_layers')}.",
         )
 

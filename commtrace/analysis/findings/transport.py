@@ -17,7 +17,9 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             kind="socket_fallback",
             message=f"NCCL sends between nodes over TCP sockets {_where(slow, ranks)}, not over RDMA.",
-            evidence=[f"NET/Socket: {ranks_text(slow['rank'])}." + f" The others use {listed(others)}." * bool(others)],
+            evidence=[
+                f"NET/Socket: {ranks_text(slow['rank'])}." + (f" The others use {listed(others)}." if others else "")
+            ],
             remedy="If the nodes have InfiniBand, RoCE or EFA, check that the container sees them (ibv_devinfo) and "
             "has the network plug-in, that NCCL_IB_DISABLE is unset, and that NCCL_IB_HCA names the right adapters.",
         )

@@ -19,8 +19,8 @@ def surcharge_usd_per_gpu_hour(candidate: Candidate, recorded: Recorded, tariff:
     own = cluster_of(target_facts(recorded.facts, recorded.what_if(asked), catalog), catalog)
     if (quoted := tariff.question.network_price.get(own.node_gbps)) is not None:
         return quoted
-    known = [Facts(gpu=gpu), *[recorded.facts] * (gpu == recorded.gpu.name)]
-    known += [Facts(gpu=gpu).overlay(recorded.on_offer)] * (gpu == recorded.offered_gpu)
+    known = [Facts(gpu=gpu), *([recorded.facts] if gpu == recorded.gpu.name else [])]
+    known += [Facts(gpu=gpu).overlay(recorded.on_offer)] if gpu == recorded.offered_gpu else []
     return 0.0 if any(_is_within(own, cluster_of(facts, catalog)) for facts in known) else None
 
 

@@ -142,7 +142,7 @@ class Pruner:
             return None
         if fit.fits:
             return fit.candidate
-        needed = "over " * fit.is_floor + format_bytes(fit.needed_bytes)
+        needed = ("over " if fit.is_floor else "") + format_bytes(fit.needed_bytes)
         reason = f"needs {needed} per GPU, and the limit is {format_bytes(fit.limit_bytes)}"
         self.prune(
             fit.candidate, rules.MEMORY, reason, excess=None if fit.is_floor else fit.needed_bytes / fit.limit_bytes

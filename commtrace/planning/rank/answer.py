@@ -172,7 +172,9 @@ def _plainest(goal: Goal, ranked: list[Plan], recorded: Recorded) -> Plan:
 
 def _why(best: Plan, as_good: list[Plan], recorded: Recorded) -> str:
     near = f"within {format_percent(NOT_WORTH_A_CHANGE)}"
-    free = f" It leaves {format_percent(1 - _fullness(best, recorded))} of the memory free." * bool(best.memory_bytes)
+    free = (
+        f" It leaves {format_percent(1 - _fullness(best, recorded))} of the memory free." if best.memory_bytes else ""
+    )
     if len(as_good) < 2:
         return f"No other layout on these GPUs is {near} of it.{free}"
     how = "changes least" if recorded.is_real else "is the simplest"

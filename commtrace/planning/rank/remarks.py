@@ -83,8 +83,10 @@ def _gpu_caveats(plan: Plan, recorded: Recorded) -> list[str]:
         for gpu in gpus
         if not is_measured(gpu)
     ]
-    return lines + ["No measured run backs a mix of GPU types, and the launch settings do not place them."] * (
-        len(types) > 1
+    return lines + (
+        ["No measured run backs a mix of GPU types, and the launch settings do not place them."]
+        if len(types) > 1
+        else []
     )
 
 
@@ -142,7 +144,9 @@ def assumptions_of(plans: Sequence[Plan], recorded: Recorded, tariff: Tariff, he
     if not (question.steps or question.tokens):
         lines.append(f"The work is taken to be {DEFAULT_STEPS:,} steps; give --steps or --tokens.")
     lines += _prices(plans, tariff)
-    spot = f", and a spot node lasts {format_duration(question.eviction_interval)}" * (question.pricing == "spot")
+    spot = (
+        f", and a spot node lasts {format_duration(question.eviction_interval)}" if question.pricing == "spot" else ""
+    )
     every = (
         f"every {format_duration(question.checkpoint_interval)}"
         if question.checkpoint_interval
@@ -189,7 +193,7 @@ def untried(gpus: Sequence[str], recorded: Recorded) -> list[str]:
         for name, gpu in catalog.gpus.items()
         if name not in gpus and is_measured(gpu) and gpu.scale_up != "pcie" and not recorded.on_offer.known()
     ]
-    return [f"Tried only when named in --gpu: {', '.join(names)}."] * bool(names)
+    return [f"Tried only when named in --gpu: {', '.join(names)}."] if names else []
 
 
 def _prices(plans: Sequence[Plan], tariff: Tariff) -> list[str]:
@@ -202,6 +206,6 @@ def _prices(plans: Sequence[Plan], tariff: Tariff) -> list[str]:
         )
     unpriced, terms = by_source.pop("", []), tariff.question.pricing
     quotes = "; ".join(f"{', '.join(entries)} ({source})" for source, entries in by_source.items())
-    mixed = " These sources differ, so part of any gap between them is the seller's." * (len(by_source) > 1)
+    mixed = " These sources differ, so part of any gap between them is the seller's." if len(by_source) > 1 else ""
     priced = [f"Prices per GPU hour, {terms}, with whole nodes billed: {quotes}.{mixed}"] if quotes else []
-    return priced + [f"No {terms} price is known for {', '.join(unpriced)}; add --price GPU=USD."] * bool(unpriced)
+    return priced + ([f"No {terms} price is known for {', '.join(unpriced)}; add --price GPU=USD."] if unpriced else [])

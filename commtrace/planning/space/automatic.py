@@ -56,8 +56,10 @@ def default_dimensions(recorded: Recorded) -> list[str]:
     has_experts, varies = recorded.values.get("experts", 1) > 1, framework_of(recorded.facts).varies
     names += [name for name in varies if has_experts or APPLIES[name] != "ep>1"]
     # Experts are small, so where nothing speaks for splitting them, they are not.
-    names += ["ep", *["etp"] * ("token_dispatcher" in varies and recorded.values["tp"] == 1)] * has_experts
-    return names + ["precision"] * (not recorded.is_real and recorded.facts.precision is None)
+    names += (
+        ["ep", *(["etp"] if "token_dispatcher" in varies and recorded.values["tp"] == 1 else [])] if has_experts else []
+    )
+    return names + (["precision"] if not recorded.is_real and recorded.facts.precision is None else [])
 
 
 def automatic_values(name: str, recorded: Recorded) -> list[Any]:

@@ -65,7 +65,7 @@ def lay_out(comparison: Comparison) -> Document:
 
 
 def _signed(time_s: float | None) -> str:
-    return "+" * (time_s is not None and time_s > 0) + format_seconds(time_s)
+    return ("+" if time_s is not None and time_s > 0 else "") + format_seconds(time_s)
 
 
 def _figures(comparison: Comparison) -> Iterator[Figure]:

@@ -71,7 +71,7 @@ def lay_out(contention: Contention) -> Document:
 
 
 def _name(outcome: Outcome) -> str:
-    return outcome.scheduler + " (lossy)" * outcome.lossy
+    return outcome.scheduler + (" (lossy)" if outcome.lossy else "")
 
 
 def _verdict(outcomes: Sequence[Outcome], best: Outcome) -> Iterator[str]:
@@ -143,7 +143,7 @@ def _schedulers(outcomes: Sequence[Outcome]) -> Section:
         "plain?",
         "compressed",
     ]
-    note = "What lossy compression does to training is not modelled." * any(one.lossy for one in outcomes)
+    note = "What lossy compression does to training is not modelled." if any(one.lossy for one in outcomes) else ""
     table = Table(
         ["<scheduler", *columns, "<what it does?"], rows, note=note, short=len(outcomes) > 1 or outcomes[0].lossy
     )
@@ -244,7 +244,7 @@ def _pace(outcome: Outcome, shown: Sequence[Outcome]) -> Chart:
         | {"autorangeoptions": {"include": [0.8, 1.25 * top]}},
         "showlegend": True,
     }
-    note = f"The {len(jobs)} jobs that are slowed most." * (len(jobs) < len(outcome.jobs))
+    note = f"The {len(jobs)} jobs that are slowed most." if len(jobs) < len(outcome.jobs) else ""
     return Chart(f"Slowdown over time, under {_name(outcome)}", traces, layout, note, half=True)
 
 

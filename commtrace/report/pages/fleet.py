@@ -32,15 +32,17 @@ def lay_out(fleet: Fleet) -> Document:
     usd = [job.lost_usd for job in jobs if job.lost_usd is not None]
     hosts: list[Row] = [[row.host, whole(row.slow_in), whole(row.jobs), f"{row.chance:.1g}"] for row in fleet.hosts]
     columns = ["<job", "GPUs", "step?", "comm", "<basis", "GPU hours", "lost", "<finding"]
+    counts = joined(f"{name}: {count:,}" for name, count in judgements.most_common())
+    figures = [Figure("jobs", f"{len(jobs):,}", counts)]
+    if hours:
+        figures.append(Figure("GPU hours lost", format_number(sum(hours)), f"in {counted(len(hours), 'job')}"))
+    if usd:
+        figures.append(Figure("money lost", format_usd(sum(usd)), f"in {counted(len(usd), 'job')} with a price"))
     return Document(
         command="fleet",
         title=f"A fleet of {counted(len(jobs), 'job')}",
         answer=list(_verdict(fleet)),
-        figures=[
-            Figure("jobs", f"{len(jobs):,}", joined(f"{name}: {count:,}" for name, count in judgements.most_common())),
-            *[Figure("GPU hours lost", format_number(sum(hours)), f"in {counted(len(hours), 'job')}")] * bool(hours),
-            *[Figure("money lost", format_usd(sum(usd)), f"in {counted(len(usd), 'job')} with a price")] * bool(usd),
-        ],
+        figures=figures,
         sections=[
             section("Hosts that recur", Table(["<host", "slow in", "of jobs", "by chance"], hosts)),
             section("Fix first", *map(_card, [job for job in jobs if job.remedy][:_REMEDIES_SHOWN])),
@@ -61,7 +63,7 @@ def lay_out(fleet: Fleet) -> Document:
 
 
 def _name(job: JobRow) -> str:
-    return job.name + f" (run {job.run})" * bool(job.run)
+    return job.name + (f" (run {job.run})" if job.run else "")
 
 
 def _verdict(fleet: Fleet) -> Iterator[str]:
@@ -69,8 +71,8 @@ def _verdict(fleet: Fleet) -> Iterator[str]:
     if first.lost_gpu_hours:
         bound = {"lower": "at least ", "upper": "at most ", None: ""}[first.bound]
         yield (
-            f"{_name(first)} loses the most to communication: {bound}{format_percent(first.comm_share)} of its latest step, "
-            f"and {format_number(first.lost_gpu_hours)} GPU hours in all that was logged."
+            f"{_name(first)} loses the most to communication: {bound}{format_percent(first.comm_share)} of its "
+            f"latest step, and {format_number(first.lost_gpu_hours)} GPU hours in all that was logged."
         )
     else:
         yield "No job shows how many GPU hours it loses to communication."

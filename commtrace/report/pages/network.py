@@ -33,7 +33,11 @@ def lay_out(networks: Networks) -> Document:
         figures=[
             Figure("step", format_seconds(least.step_s), f"likely {_span(least)}", PREDICTED),
             Figure("switches", f"{least.switches:,}", f"and {least.links:,} links"),
-            *[Figure("network", format_usd(least.network_usd), "at your prices")] * (least.network_usd is not None),
+            *(
+                [Figure("network", format_usd(least.network_usd), "at your prices")]
+                if least.network_usd is not None
+                else []
+            ),
         ],
         sections=[
             section("What each step up is worth", _ladder(networks), tag=PREDICTED),
@@ -90,7 +94,7 @@ def _verdict(networks: Networks) -> Iterator[str]:
             else f"{format_usd(cheapest.usd_per_step)} a step"
         )
         is_tie = cheapest != least and (least.usd_per_step or 0) < (1 + ENOUGH) * (cheapest.usd_per_step or 0)
-        tie = f", which is within {ENOUGH:.0%} of that of the least: a tie" * is_tie
+        tie = f", which is within {ENOUGH:.0%} of that of the least: a tie" if is_tie else ""
         yield f"At your prices the cheapest is {_name(cheapest, networks)}, at {cost}{tie}."
     elif least.network_usd is not None:
         yield "The GPUs have no price, or the job does not fit them, so none can be called the cheapest."

@@ -139,7 +139,11 @@ def _steps(plan: Plan) -> str:
 
 def _offers(answer: Answer) -> Section:
     def usd(offer: Offer) -> Cell:
-        span = f" ({format_count(offer.usd_low)} to {format_count(offer.usd_high)})" * (offer.usd_low != offer.usd_high)
+        span = (
+            f" ({format_count(offer.usd_low)} to {format_count(offer.usd_high)})"
+            if offer.usd_low != offer.usd_high
+            else ""
+        )
         return Cell(format_usd(offer.usd) + span if offer.usd else "-", offer.usd)
 
     rows: list[Row] = [
@@ -201,8 +205,8 @@ def _frontiers(answer: Answer) -> Section:
     frontiers, goal, best, baseline = answer.frontiers, answer.goal, answer.best, answer.baseline
     by_gpu = {gpu: plans for gpu, plans in frontiers.time_cost_by_gpu.items() if plans}
     others = _dots(answer.plans, [plan for plans in by_gpu.values() for plan in plans] or frontiers.time_energy)
-    limits = joined(("the deadline" * bool(goal.deadline_s), "the budget" * bool(goal.budget_usd)), " and ")
-    note = "Lower and further left is better." + f" Dashed: {limits}." * bool(limits)
+    limits = joined(("the deadline" if goal.deadline_s else "", "the budget" if goal.budget_usd else ""), " and ")
+    note = "Lower and further left is better." + (f" Dashed: {limits}." if limits else "")
     return section(
         "Frontiers",
         frontier_chart(

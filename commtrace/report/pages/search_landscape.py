@@ -88,7 +88,7 @@ def _minima(landscape: Landscape) -> Chart:
     )
     layout = {"xaxis": charts.axis("fraction of the optimum"), "yaxis": charts.log_axis("centrality (%)", shares)}
     note = "A minimum that is high up and to the left is a trap: poor, and often reached."
-    some = f" The {len(minima):,} most central are drawn." * (len(minima) < landscape.minima)
+    some = f" The {len(minima):,} most central are drawn." if len(minima) < landscape.minima else ""
     return Chart("Local minima", [dots], layout, note + some, half=True)
 
 

@@ -28,7 +28,11 @@ def lay_out(tuning: Tuning) -> Document:
         subtitle=run_text(tuning.run),
         answer=[
             answer,
-            *["That gain is within the error."] * (tuning.step_s < tuning.baseline_step_s < tuning.step_high_s),
+            *(
+                ["That gain is within the error."]
+                if tuning.step_s < tuning.baseline_step_s < tuning.step_high_s
+                else []
+            ),
         ],
         figures=[Figure("memory per GPU", format_bytes(needed_bytes), room, PREDICTED)] if needed_bytes else [],
         sections=[
@@ -59,5 +63,5 @@ def _table(tuning: Tuning) -> Table:
         ]
         for one in tuning.changes
     ]
-    note = "Each is on top of those above it." * (len(rows) > 1)
+    note = "Each is on top of those above it." if len(rows) > 1 else ""
     return Table(["<key", "<from", "<to", "saves", "step", "memory?"], rows, note=note)

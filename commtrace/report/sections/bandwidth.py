@@ -77,7 +77,7 @@ def _without_strays(rows: Sequence[BandwidthRow]) -> Sequence[BandwidthRow]:
 
 def _chart(timed: Sequence[BandwidthRow], curves: Sequence[Curve], ops: Sequence[Op]) -> Chart:
     rows = _without_strays(timed)
-    note = f"Tiny calls, under {_STRAY_SHARE:.0%} of the time, are only in the table." * (len(rows) < len(timed))
+    note = f"Tiny calls, under {_STRAY_SHARE:.0%} of the time, are only in the table." if len(rows) < len(timed) else ""
     group, size = rows[0].group, rows[0].group_size
     sizes, values, traces = [row.size_bytes for row in rows], list[float](), []
     for index, op in enumerate(ops):
@@ -107,7 +107,7 @@ def _chart(timed: Sequence[BandwidthRow], curves: Sequence[Curve], ops: Sequence
 def _points(rows: Sequence[BandwidthRow], index: int) -> charts.Spec:
     medians = [row.busbw_bytes_per_s / 1e9 for row in rows]
     tails = [(row.tail_busbw_bytes_per_s or row.busbw_bytes_per_s) / 1e9 for row in rows]
-    symbols = [charts.symbol(index) + "-open" * row.lower_bound for row in rows]
+    symbols = [charts.symbol(index) + ("-open" if row.lower_bound else "") for row in rows]
     shade = charts.colour(index)
     return charts.points(
         rows[0].op.value,

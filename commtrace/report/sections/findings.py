@@ -25,7 +25,7 @@ def _card(finding: Finding, step_s: float | None) -> Card:
     if finding.lost_s:
         badge += f": {time_and_share(finding.lost_s, step_s)}"
     gains = [f"{describe(gain.what_if)} saves {time_and_share(gain.saved_s, step_s)}" for gain in finding.gains]
-    remedy = finding.remedy + f" By a replay, each alone: {'; '.join(gains)}." * bool(gains)
+    remedy = finding.remedy + (f" By a replay, each alone: {'; '.join(gains)}." if gains else "")
     return Card(finding.message, badge, tone, finding.evidence, remedy)
 
 
@@ -63,7 +63,7 @@ def _stuck_groups(groups: Sequence[StuckGroup]) -> Table:
             for group in groups[:_MOST_STUCK_GROUPS]
         ],
         "Groups that are stuck",
-        "Nothing is known of a silent rank: it is not a missing one." * any(one.unrecorded for one in groups),
+        "Nothing is known of a silent rank: it is not a missing one." if any(one.unrecorded for one in groups) else "",
         short=_SHORT_STUCK_GROUPS,
     )
 

@@ -27,7 +27,7 @@ def frontier_section(frontier: Frontier | None) -> Section:
         return section("Cost")
     best, baseline = frontier.best, frontier.baseline
     plans = sorted((plan for plans in frontier.by_gpu.values() for plan in plans), key=lambda plan: plan.time_s)
-    in_time = " that is no slower than the recorded run" * (best.time_s <= baseline.time_s)
+    in_time = " that is no slower than the recorded run" if best.time_s <= baseline.time_s else ""
     title = f"Time against cost for {frontier.steps:,} steps, with start-up and checkpoints"
     note = (
         "Lower and further left is better. Only the GPU type and count vary here; `commtrace plan` also searches "
@@ -78,7 +78,9 @@ def frontier_chart(
 
     # Of the markers under the pointer, plotly describes the smallest. So dots are mute, and a ring has a small core.
     mute, core = charts.hovering(()), {"marker": {"color": "ink", "size": 5}, "showlegend": False}
-    traces = [series("other plans", others, marker={"color": "grey", "size": 4, "opacity": 0.4}) | mute] * bool(others)
+    traces = (
+        [series("other plans", others, marker={"color": "grey", "size": 4, "opacity": 0.4}) | mute] if others else []
+    )
     for index, (name, plans) in enumerate(sorted(lines.items())):
         marker = {"color": charts.colour(index), "symbol": charts.symbol(index), "size": 8}
         steps = {"color": charts.colour(index), "shape": "hv", "width": 1.5}

@@ -54,7 +54,7 @@ def _on_hardware(what_if: Prediction) -> str | None:
     if not (what_if.gpus and "gpu" in what_if.target):
         return None
     rest = describe({name: what_if.target[name] for name in what_if.changed if name not in ("gpu", "gpus")})
-    return f"On {what_if.gpus:,} x {what_if.target['gpu']}" + f" with {rest}" * bool(rest)
+    return f"On {what_if.gpus:,} x {what_if.target['gpu']}" + (f" with {rest}" if rest else "")
 
 
 def sentence_of(what_if: Prediction, baseline: Prediction | None = None) -> str:
@@ -108,7 +108,7 @@ def effects_table(prediction: Prediction) -> Table:
         [effect.change, number(effect.saved_s, format_seconds), change(-effect.saved_s / prediction.baseline_step_s)]
         for effect in prediction.effects
     ]
-    return Table(["<change", "saves", "step"], rows, note="Each is on top of those above it." * (len(rows) > 1))
+    return Table(["<change", "saves", "step"], rows, note="Each is on top of those above it." if len(rows) > 1 else "")
 
 
 def memory_table(prediction: Prediction) -> Table | None:

@@ -71,7 +71,7 @@ def _departures(ranks: Sequence[RankFigures]) -> Chart:
         "height": max(190, charts.rows_height(len(names)) - 40),
     }
     note = "Time per step, less that of the median rank. A straggler computes or idles more, and waits less."
-    note += f" Each column shows the most extreme of {per_column:,} ranks." * (per_column > 1)
+    note += f" Each column shows the most extreme of {per_column:,} ranks." if per_column > 1 else ""
     return Chart("How each rank differs", [cells] if names else [], layout, note)
 
 

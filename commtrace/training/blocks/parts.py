@@ -36,7 +36,9 @@ def linear(
     width = sum(outputs)
     matrices = [Weight((inputs, each), groups) for each in outputs]
     casts = (
-        (Kernel(Kind.CAST, (values,), precision.name, 0, values * precision.cast_bytes),) * precision.is_quantised
+        (Kernel(Kind.CAST, (values,), precision.name, 0, values * precision.cast_bytes),)
+        if precision.is_quantised
+        else ()
         for values in (groups * rows * inputs, groups * rows * width)
     )
     return Part(

@@ -69,7 +69,7 @@ def _in_order(trace: Trace, calls: pl.LazyFrame) -> pl.DataFrame:
 def _in_aggregate(trace: Trace, calls: pl.LazyFrame) -> pl.DataFrame:
     stats = step_stats(trace)
     if stats.count is None:
-        raise missing_facts_error("a replay of totals", ["steps", *["step_s"] * (stats.median_s is None)])
+        raise missing_facts_error("a replay of totals", ["steps", *(["step_s"] if stats.median_s is None else [])])
     count = stats.count
     if (steps := steps_with_events(trace)) is not None and not trace.facts.steps:
         calls, count = calls.join(steps.lazy(), on="step", how="semi"), int(steps["steps"].sum())

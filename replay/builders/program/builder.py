@@ -212,4 +212,4 @@ def _defaults_used(facts: Facts) -> list[str]:
         names = [name for name in facts.lacks(*_STATED) if name not in MODEL_FACTS]
         shape = [f"The model's shape is not known; {filled.layers} GPT layers of width {filled.hidden} stand in."]
     defaults = describe({name: getattr(filled, name) for name in names})
-    return shape + [f"Defaults for what the input does not say: {defaults}."] * bool(names)
+    return shape + ([f"Defaults for what the input does not say: {defaults}."] if names else [])

@@ -26,7 +26,7 @@ def facts_needed(facts: Facts, to_change_gpu: bool = False) -> list[str]:
     missing = missing_for_job(facts)
     work = [name for name in missing if name in ("seq", "global_batch")]
     needed = [name for name in missing if name not in (*work, "layers", "hidden")]
-    needed += ["params"] * bool({"layers", "hidden"} & set(missing))
+    needed += ["params"] if {"layers", "hidden"} & set(missing) else []
     needed += facts.lacks("gpu") if to_change_gpu or work or not facts.step_s else []
     return needed + ([] if facts.step_s else work)
 
