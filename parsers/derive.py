@@ -32,15 +32,18 @@ _DECISIVE = ("micro_batch", "precision", "recompute", "zero")
 
 def derive(trace: Trace) -> Trace:
     """`trace` with what follows from its facts, in place of whatever was derived from them before."""
-    trace = _without_derived(trace)
+    trace, saved_params = _without_derived(trace), trace.facts.params
     try:
         trace = dataclasses.replace(trace, facts=derived_params.with_params(_with_batch(trace.facts)))
         if not _leaves_calls_unrecorded(trace):
-            return trace
+            is_laid_out = _is_megatron(trace.facts) and not trace.facts.lacks("gpus", "tp", "pp")
+            return trace.replace(facts=_with_sizes(trace.facts)) if is_laid_out else trace
         if sizes := _unknown_sizes(trace.facts):
             return _asking_for(trace, sizes)
         trace = trace.replace(facts=_with_sizes(trace.facts))
-        return _with_collectives(trace)
+        trace = _with_collectives(trace)
+        # A trace of an earlier release may lack the facts from which its count follows today.
+        return trace.replace(facts=trace.facts.fill(Origin.DERIVED, params=saved_params))
     except InputError as error:
         if not trace.inputs:
             raise
@@ -109,7 +112,9 @@ def _with_batch(facts: Facts) -> Facts:
         return facts
     # A saved trace holds what was derived here before, perhaps from other facts.
     stale = [name for name in ("global_batch", "micro_batch") if facts.origins.get(name) == Origin.DERIVED]
-    facts = facts.forget(*stale) if len(stale) == 1 and facts.global_batch and facts.micro_batch else facts
+    is_printed = facts.origins["accumulation_steps"] == Origin.MEASURED  # Such a log has printed its batch too.
+    if len(stale) == 1 and facts.global_batch and facts.micro_batch and not is_printed:
+        facts = facts.forget(*stale)
     counted_dp = (facts.gpus or 0) // ((facts.tp or 1) * (facts.cp or 1) * (facts.pp or 1))
     dp = counted_dp or facts.dp if facts.origins.get("dp", Origin.DERIVED) == Origin.DERIVED else facts.dp
     if not dp:

@@ -148,6 +148,9 @@ class Replayer:
             changed.append("gpu")
         builder = self._builder([*changed, "pp"] if stage_gpus else changed, facts)
         if builder.recorded.facts is not self.recorded.facts:
+            # The work that stands in fills the step, but says nothing of how it would grow from the real one.
+            if guessed := [name for name in self.recorded.facts.lacks("seq", "global_batch") if getattr(what_if, name)]:
+                raise missing_facts_error(f"changing {' or '.join(guessed)}", guessed)
             facts = target_facts(builder.recorded.facts, what_if, self.catalog)
         setup = self._setup_of(facts)
         if stage_gpus:
@@ -213,6 +216,8 @@ class Replayer:
     def baseline(self, builder: Builder) -> Replay:
         if builder.name not in self._baselines:
             setup = dataclasses.replace(self.recorded, facts=builder.recorded.facts)
+            if setup.facts.node_gbps != self.recorded.facts.node_gbps:  # The builder has fitted its sockets' rate.
+                setup = builder.recorded
             forecast = builder.forecast(setup)
             self._baselines[builder.name] = Replay(setup, [], builder, forecast, engine.run(forecast.workload))
         return self._baselines[builder.name]

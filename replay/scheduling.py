@@ -45,7 +45,6 @@ def predict_scheduled(replayer: Replayer, what_if: Facts, scheduler: str, option
     comparison = _compared(replay, scheduler, policies, options) if asked else []
     fields = msgspec.structs.asdict(prediction)
     if comparison:
-        # No measurement backs a scheduler's effect, so the range also covers its having none.
         effect_s = prediction.step_s - comparison[0].step_s
         fields["step_low_s"] -= max(0.0, effect_s)
         fields["step_high_s"] -= min(0.0, effect_s)
@@ -88,7 +87,7 @@ def _notes(replay: Replay, policies: dict[str, Policy], options: Options) -> lis
             "Every collective of this run blocks, so no scheduler can move one and none can differ. If the run can "
             f"overlap its traffic, add {fix}."
         ]
-    notes = []
+    notes = ["No measurement backs a scheduler's effect, so the range also covers its having none."]
     if any(policy.rank for policy in policies.values()) or options.admission:
         notes.append(
             "With one job, priorities, weights, admission and compression have nothing to decide, so schedulers that "

@@ -130,7 +130,8 @@ class Tuner:
 
     def _new_replay(self, change: Change) -> Replay | None:
         """None for what the framework rejects, or the input cannot answer."""
-        change = change | implied_by(self._framework, settings_of(self._facts.learn(Origin.ASSUMED, **change)))
+        settings = settings_of(self._facts.learn(Origin.ASSUMED, **change), recorded_tp=self._facts.tp)
+        change = change | implied_by(self._framework, settings)
         is_of_events = self._start.builder.name == "events"
         if is_of_events and not self._deep and not set(change) <= (self._replayer.event_what_ifs or set()):
             return None

@@ -45,7 +45,7 @@ def _doublings(recorded: Setup, target: Setup, name: str) -> float:
 
 def _leap(one: Gpu, other: Gpu) -> float:
     """About 1 from one generation to the next."""
-    names = ("bf16_tflops", "memory_tb_per_s", "power_w")
+    names = ("bf16_tflops", "memory_tb_per_s", "limit_w")
     pairs = [(getattr(one, name), getattr(other, name)) for name in names]
     return math.sqrt(sum(abs(math.log2(a / b)) for a, b in pairs if a and b) / 3)
 

@@ -34,6 +34,8 @@ def target_facts(recorded: Facts, what_if: Facts, catalog: Catalog) -> Facts:
         what_if = what_if.fill(Origin.DERIVED, recompute="full")
     if what_if.recompute_modules:
         what_if = what_if.fill(Origin.DERIVED, recompute="selective")
+    if what_if.ffn and recorded.expert_ffn and not recorded.dense_layers and (recorded.moe_every or 1) == 1:
+        what_if = what_if.fill(Origin.DERIVED, expert_ffn=what_if.ffn)  # No layer has any other.
     changed = {name for name, value in what_if.known().items() if value != getattr(recorded, name)}
     stale = (
         name for name, held_by in _DEPENDENT.items() if name in recorded.origins and not changed.isdisjoint(held_by)

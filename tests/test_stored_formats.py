@@ -63,6 +63,7 @@ def test_a_plan_history_of_version_1_resumes_and_is_timed_again(write):
     assert answer.effort.resumed > 50  # Those of them that a bound does not rule out.
     assert len(path.read_text().splitlines()) >= len(stored.splitlines())
     assert answer.best == api.plan(RUN, file=STORED / "plan_v1.toml").best
+    assert [copy.read_text() for copy in path.parent.glob("history-*.csv")] == [stored]
     assert any("begun by another release" in warning for warning in answer.warnings)
 
 

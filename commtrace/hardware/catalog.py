@@ -1,7 +1,7 @@
 """The known GPUs, fabrics and prices: the data files beside this module, with the user's own laid over them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar
@@ -61,8 +61,13 @@ class Gpu(_Entry, frozen=True, kw_only=True):
     node_gbps: Positive
     power_w: Positive | None = None
     idle_w: Positive | None = None
+    power_limit_w: Positive | None = None  # A cap that holds its speed back, if that is not `power_w`.
     kernels: KernelRates | None = None  # In benchmarks, from data/kernels/.
     calibrated: KernelRates | None = None  # In the user's own training, from a cluster file.
+
+    @property
+    def limit_w(self) -> float | None:
+        return self.power_limit_w or self.power_w
 
     @property
     def memory_bytes(self) -> float:
@@ -191,17 +196,32 @@ def _laid_over(catalog: Catalog, *paths: Path) -> Catalog:
                     entry = _entry(catalog, section, spelling, values)
                 except (msgspec.ValidationError, UsageError, TypeError, AttributeError) as error:
                     raise InputError(f"{path}: [{section}.{spelling}]: {error}") from error
-                entries[entry.name] = entry
+                own = values.get("aliases", ()) if path.parent != _DATA else ()
+                entries = _without_names(entries, own, entry.name) | {entry.name: entry}
             catalog = msgspec.structs.replace(catalog, **{section: entries})
-    return catalog
+    prices = {name: price for name, price in catalog.prices.items() if name in catalog.gpus}
+    return msgspec.structs.replace(catalog, prices=prices)
+
+
+def _without_names(entries: dict[str, _Entry], aliases: Iterable[str], owner: str) -> dict[str, _Entry]:
+    """A name that a user gives to an entry of their own no longer means a shipped one."""
+    if not (taken := set(map(_key, aliases))):
+        return entries
+    return {
+        name: msgspec.structs.replace(one, aliases=tuple(alias for alias in one.aliases if _key(alias) not in taken))
+        for name, one in entries.items()
+        if name == owner or _key(name) not in taken
+    }
 
 
 def _entry(catalog: Catalog, section: str, spelling: str, values: dict[str, Any]) -> _Entry:
     name = catalog.gpu(spelling).name if section == "prices" else spelling
     old = _find(getattr(catalog, section), name)
-    kept = msgspec.structs.asdict(old) if old else {"name": name}
-    if {"bf16_tflops", "matmul_ceiling", "power_w"} & values.keys():
+    kept: dict[str, Any] = msgspec.structs.asdict(old) if old else {"name": name}
+    if {"bf16_tflops", "matmul_ceiling"} & values.keys():
         kept.pop("kernels", None)
+    if isinstance(old, Gpu) and "power_w" in values:  # A measured draw changes the energy, and not the speed.
+        kept["power_limit_w"] = old.limit_w
     if {"reserved", "spot"} & values.keys():
         kept.pop("terms_source", None)
     fields = kept | {"source": _OWN_SOURCE, "date": None} | values

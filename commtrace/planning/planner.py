@@ -139,10 +139,13 @@ class Planner:
             return
         subject = self.subject
         stamp = history.stamp_of(subject.trace, subject.catalog, (subject.cluster, subject.uneven_batches))
-        earlier, is_stale = history.read_history(path, subject.catalog, stamp)
+        earlier, is_stale, other_inputs = history.read_history(path, subject.catalog, stamp)
         if earlier and is_stale:
             earlier = {key: subject.timer.trial(dict(key)) for key in earlier}
             self.warnings.append(f"{path} was begun by another release, so its trials were timed again.")
+            if other_inputs:
+                copy = history.kept_copy(path, other_inputs)
+                self.warnings.append(f"It may be of another run, so {copy.name} keeps it as it was.")
         names = [
             *self.space.dimensions,
             *itertools.chain(*self._listed),

@@ -44,7 +44,7 @@ def _model_of(values: tuple[object, ...]) -> Model:
     else:
         layers = tuple((_mixer(facts, n), _feed_forward(facts, n)) for n in range(facts.layers))
     predicted = (embedding, NextToken(hidden=facts.hidden), _attention(facts), layers[-1][-1], head)
-    mtp = (predicted,) if facts.mtp_layers or 0 else ()
+    mtp = (predicted,) * (facts.mtp_layers or 0)
     return Model(hidden=facts.hidden, embedding=(embedding,), layers=layers, head=(head,), mtp=mtp)
 
 

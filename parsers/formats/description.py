@@ -5,6 +5,7 @@ import re
 from commtrace.parsers.assume.configs import facts_in_config, json_in
 from commtrace.parsers.combine.merge import concatenate
 from commtrace.parsers.contract import FileFormat, ReadOptions
+from commtrace.parsers.formats.saved import with_known_framework
 from commtrace.parsers.io.sources import HEAD_BYTES, Source
 from commtrace.parsers.jobs.clues import Clues, Standing, fact_claims
 from commtrace.runtime.errors import InputError, blaming, check_version
@@ -44,7 +45,7 @@ def _detect(source: Source) -> bool:
 def _read(source: Source, options: ReadOptions) -> list[Trace]:
     text = decode_text(source.head)
     facts = facts_in_config(config, source.name) if (config := json_in(text)) else described_facts(text, source.name)
-    return [Trace.of(facts, inputs=[Input(source.name, (FORMAT.name,))])]
+    return [with_known_framework(Trace.of(facts, inputs=[Input(source.name, (FORMAT.name,))]), source)]
 
 
 def _clues(trace: Trace, source: Source) -> Clues:

@@ -4,7 +4,7 @@ from commtrace.parsers.combine.merge import merge
 from commtrace.parsers.contract import FileFormat, ReadOptions
 from commtrace.parsers.io.sources import Source
 from commtrace.parsers.jobs.clues import Clues, Standing, fact_claims
-from commtrace.runtime.errors import InputError
+from commtrace.runtime.errors import InputError, unknown_name
 from commtrace.trace.model import Trace
 from commtrace.trace.store import open_trace
 from commtrace.training.frameworks import framework_names
@@ -21,9 +21,13 @@ def _read(source: Source, options: ReadOptions) -> Trace:
         )
     if has_calls and gpus and not saved_gpus:
         trace = trace.warn(f"{source.name} was saved without its GPU count; to size its groups, parse the logs again.")
-    # It was once saved under any framework's name, and cannot be edited as a description can.
+    return with_known_framework(trace, source)
+
+
+def with_known_framework(trace: Trace, source: Source) -> Trace:
+    """Version 1 of the stored formats allows any name."""
     if (name := trace.facts.framework) and name not in framework_names():
-        warning = f"{source.name} names the framework {name}, which is not known; correct it with --assume."
+        warning = f"{source.name}: {unknown_name('framework', name, framework_names())}. It is taken to name none."
         return trace.replace(facts=trace.facts.forget("framework")).warn(warning)
     return trace
 

@@ -62,10 +62,16 @@ def job_on(facts: Facts, cluster: Cluster) -> Job:
     """As it would run there: a format that the GPU has no units for is neither stored nor sent."""
     if facts.quantized_gradients:
         facts = facts.fill(Origin.ASSUMED, gpus_per_node=cluster.gpus_per_node)
-    asked = precisions()[facts.precision or "bf16"]
-    if asked.is_quantised and cluster.gpu and (units := cluster.gpu.best_of(asked.units)) != asked.units[0]:
-        facts = facts.learn(Origin.DERIVED, precision=units if units == "fp8" else asked.unquantised.name)
+    if cluster.gpu and facts.precision and (runs := runs_as(facts.precision, cluster.gpu)) != facts.precision:
+        facts = facts.learn(Origin.DERIVED, precision=runs)
     return job_of(facts)
+
+
+def runs_as(precision: str, gpu: Gpu) -> str:
+    asked = precisions()[precision]
+    if not asked.is_quantised or (units := gpu.best_of(asked.units)) == asked.units[0]:
+        return precision
+    return units if units == "fp8" else asked.unquantised.name
 
 
 def _with_whole_groups(cluster: Cluster, facts: Facts) -> Cluster:

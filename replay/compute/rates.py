@@ -46,7 +46,9 @@ def relative_of(gpu: Gpu) -> Gpu:
 
 
 def _power_ratio(gpu: Gpu, other: Gpu) -> float:
-    return gpu.power_w / other.power_w if gpu.power_w and other.power_w else gpu.bf16_tflops / other.bf16_tflops
+    """`other` was measured at its shipped limit, whatever a user's catalog says of it."""
+    measured_w = load_catalog().gpus.get(other.name, other).limit_w
+    return gpu.limit_w / measured_w if gpu.limit_w and measured_w else gpu.bf16_tflops / other.bf16_tflops
 
 
 @lru_cache(maxsize=256)
@@ -68,6 +70,6 @@ def rates_of(gpu: Gpu, constants: Constants) -> Rates:
     attention = constants.attention[family] * bf16 * (seen.attention_tflops or _ATTENTION_SHARE * seen.bf16_tflops)
     share = seen.memory_tb_per_s / relative.memory_tb_per_s if seen.memory_tb_per_s else _STREAMED_SHARE
     burst = share * gpu.memory_tb_per_s * 1e12
-    by_power = gpu.power_w / constants.joules_per_byte if gpu.power_w else math.inf
+    by_power = gpu.limit_w / constants.joules_per_byte if gpu.limit_w else math.inf
     streamed = own.memory_tb_per_s * 1e12 if own.memory_tb_per_s else (burst**-3 + by_power**-3) ** (-1 / 3)
     return Rates(matmul, (own.attention_tflops or attention / seen.bf16_tflops) * 1e12, burst, streamed)

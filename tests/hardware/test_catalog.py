@@ -81,3 +81,10 @@ def test_a_quote_replaces_the_list_price(cli):
 @pytest.mark.parametrize("quote", ["h100=0", "h100=nan", "h100", "nothing=1"])
 def test_a_wrong_quote_is_refused(cli, quote):
     assert quote.partition("=")[0] in cli.error("hardware", "--price", quote, status=2)
+
+
+def test_a_users_alias_goes_over_a_shipped_name(write):
+    entry = 'generation = "cdna3"\nbf16_tflops = 1300\nmemory_gb = 256\nmemory_tb_per_s = 6\nscale_up = "mesh"\n'
+    text = f'[gpus.mine]\naliases = ["mi325x"]\n{entry}scale_up_gb_per_s = 448\nnode_gbps = 3200\n'
+    catalog = load_catalog(write(text + "[prices.mine]\non_demand = 1.11\n", "catalog.toml"))
+    assert catalog.usd_per_gpu_hour(catalog.gpu("MI325X").name) == 1.11

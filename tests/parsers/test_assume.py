@@ -148,3 +148,4 @@ def test_autocast_and_wide_gradients_are_read_from_a_deepspeed_config(write):
     )
     run = api.parse(write("gpus = 8\n", "run.toml"), assume=[write(config, "ds.json")]).run
     assert (run["precision"], run["fp32_gradients"], run["unmodelled"]) == ("bf16", True, "torch_autocast")
+    assert run["reduce_precision"] == "bf16"

@@ -115,3 +115,8 @@ def test_megatrons_arguments_place_the_slices_and_the_tied_embedding_of_a_pipeli
     parsed = api.parse(write(megatron_dump(CORE | shape) + text_of(dump(world_size=2), *steps)))
     logged = {(row.op, row.group, row.group_size, row.size_bytes) for row in parsed.rows if row.source == "measured"}
     assert logged == {("send", "pp", 2, MIB), ("all_gather", "tp", 4, 4 * MIB), ("all_reduce", "embedding", 2, 8 * MIB)}
+
+
+def test_printed_members_outrank_a_guessed_pipeline(samples):
+    run = api.parse(samples / "deepspeed/synthetic_tp4_dp4_pp2_groups.log").run
+    assert (run["tp"], run["pp"], run["global_batch"]) == (4, 2, 16)

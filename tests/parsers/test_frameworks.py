@@ -1,6 +1,7 @@
 """The usual output of torchtitan, NeMo, Megatron Bridge, the Trainer and nanotron."""
 
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -287,3 +288,11 @@ def test_watch_reads_dockers_records(samples, write):
     lines = (samples / "frameworks/captured_torchtitan_fsdp_tp.log").read_text().splitlines(keepends=True)
     log = write("".join(json.dumps({"log": line, "stream": "stdout"}) + "\n" for line in lines))
     assert [update.step for update in api.watch(log, follow=False)] == [1, 2, 3, 4, 5]
+
+
+def test_nemos_own_vocabulary_goes_over_its_tokenizers(samples, write):
+    text = (samples / "frameworks/synthetic_nemo.log").read_text()
+    text = re.sub(r"(?m)^.*override_vocab_size.*\n", "", text)
+    text = re.sub(r"(?m)^( +)hidden_size:", r"\1override_vocab_size: 152064\n\g<0>", text)
+    padded = "Padded vocab_size: 50304, original vocab_size: 50257, dummy tokens: 47.\n"
+    assert api.parse(write(text + padded)).run["vocab"] == 152064

@@ -100,3 +100,9 @@ def test_a_report_invents_no_run():
 
 def test_a_history_cannot_be_compressed(cli, tmp_path):
     assert "drop the .gz" in cli.error("plan", "--model", "llama3-8b", "--history", tmp_path / "h.csv.gz", status=2)
+
+
+@pytest.mark.parametrize(("gpu", "asked", "precision"), [("v100", {}, "fp16"), ("a100", {"precision": "fp8"}, "fp8")])
+def test_a_layout_is_found_for_a_gpu_without_the_format(gpu, asked, precision):
+    found = api.replay((), {"model": "llama2-13b", "gpu": gpu, "gpus": 32, "global_batch": 64} | asked)
+    assert (found.fits, found.target["precision"]) == (True, precision)

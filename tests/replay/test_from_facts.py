@@ -428,9 +428,16 @@ def test_calibrated_matmuls_leave_attention_as_it_was(write):
     assert predicted(cluster=cluster, **long).step_s == pytest.approx(predicted(**long).step_s, rel=0.03)
 
 
-def test_a_power_cap_slows_matmuls(write):
-    capped = write("[gpus.h100-sxm]\npower_w = 350\n", "catalog.toml")
-    assert predicted(catalog=capped).step_s > 1.3 * predicted().step_s
+def test_a_power_cap_slows_matmuls_and_a_measured_draw_does_not(write):
+    capped, drawn = (write(f"[gpus.h100-sxm]\n{key} = 350\n", f"{key}.toml") for key in ("power_limit_w", "power_w"))
+    assert predicted(catalog=capped).step_s > 1.3 * predicted().step_s == 1.3 * predicted(catalog=drawn).step_s
+
+
+def test_ffn_is_the_experts_width_where_no_layer_is_dense():
+    experts = {"experts": 8, "expert_ffn": 1024, "ep": 8}
+    assert (
+        predicted(**experts).step_s < replayer(**experts, step_s=None).predict(facts_from({"ffn": 4096})).step_s / 1.3
+    )
 
 
 def test_other_layers_need_their_pattern():
@@ -470,3 +477,29 @@ def test_megatrons_default_bucket_grows_with_the_replicas():
     assert [buckets_bytes(run, {"gpus": 1024}) for run in (core, logged, stated)] == [4 * 1024 * 10**6] * 2 + [
         16 * 10**7
     ]
+
+
+def test_each_depth_of_multi_token_prediction_costs_the_same():
+    none, one, three = (predicted(mtp_layers=depth or None).step_s for depth in (0, 1, 3))
+    assert three - one == pytest.approx(2 * (one - none), rel=0.02) and one > 1.05 * none
+
+
+def test_the_baseline_has_the_sockets_rate_that_was_fitted():
+    faster = predicted({"node_gbps": 100}, fabric="ethernet", framework="megatron-core", step_s=60)
+    assert faster.baseline_step_s == pytest.approx(60, rel=0.01) and faster.step_s < 30
+
+
+def test_a_length_that_only_stands_in_cannot_be_changed():
+    with pytest.raises(InputError, match="changing seq needs facts"):
+        replayer(seq=None).replay(facts_from({"seq": 2048}))
+
+
+def test_megatron_runs_a_plain_pipeline_that_is_not_full():
+    assert not predicted({"pp": 4, "global_batch": 8}).warnings
+
+
+def test_no_dense_model_stands_in_for_experts():
+    trace = described(experts=8, ep=8)
+    undescribed = trace.replace(facts=trace.facts.learn(Origin.DERIVED, architecture="other"))
+    with pytest.raises(InputError, match="do not describe this model's experts"):
+        Replayer(undescribed, api.hardware()).replay()

@@ -46,6 +46,7 @@ class Stamp(NamedTuple):
 class History(NamedTuple):
     trials: dict[Key, Trial]
     is_stale: bool = False  # Another release timed them.
+    other_inputs: str | None = None  # Its digest of the inputs, where that is not today's.
 
 
 def stamp_of(trace: Trace, catalog: Catalog, settings: object) -> Stamp:
@@ -96,7 +97,14 @@ def read_history(path: Path, catalog: Catalog, stamp: Stamp | None = None) -> Hi
                 trials[key_of(candidate)] = trial
         except (UsageError, msgspec.ValidationError) as error:
             raise InputError(f"{path}, line {line}: {error}; remove the line to have that trial run again") from error
-    return History(trials, is_stale)
+    return History(trials, is_stale, header[2] if stamp and header[2] != stamp.inputs else None)
+
+
+def kept_copy(path: Path, digest: str) -> Path:
+    """Of a history that may be another run's, and is about to be renewed."""
+    copy = path.with_stem(f"{path.stem}-{digest}")
+    Output.at(copy, HISTORY).write_text(read_text(path, _MOST_BYTES))
+    return copy
 
 
 @contextlib.contextmanager

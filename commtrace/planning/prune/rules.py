@@ -61,6 +61,10 @@ def grid_rules(recorded: Recorded, space: Space) -> list[Rule]:
     return rules
 
 
+# Some frameworks would run it, mostly idle.
+_UNFILLED = {"{micro_batches} micro-batches do not fill {pp} stages": "unfilled"}
+
+
 def framework_limits(recorded: Recorded, implied: Collection[str]) -> list[Rule]:
     """Not those that a plan meets by itself. One that the recorded run breaks is evidently not one of its framework."""
 
@@ -70,7 +74,7 @@ def framework_limits(recorded: Recorded, implied: Collection[str]) -> list[Rule]
 
         return Rule(FRAMEWORK, facts_named(text, condition), objection)
 
-    limits = (rule(*entry) for entry in recorded.framework.limits.items() if recorded.job)
+    limits = (rule(*entry) for entry in (recorded.framework.limits | _UNFILLED).items() if recorded.job)
     return [
         one for one in limits if set(implied).isdisjoint(one.reads) and not one.objection(Settings(recorded.values))
     ]

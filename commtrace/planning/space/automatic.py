@@ -72,9 +72,9 @@ def automatic_values(name: str, recorded: Recorded) -> list[Any]:
         return list(SCHEDULER_NAMES)
     if name == "zero":
         stage = recorded.values.get("zero") or 0
-        return sorted(
-            {*(framework_named(recorded.facts.framework).zero_stages or [max(1, stage)]), *([stage] if stage else [])}
-        )
+        framework = framework_named(recorded.facts.framework)
+        stages = framework.zero_stages or [stage or framework.defaults["zero"] or 1]
+        return sorted({*stages, *([stage] if stage else [])})
     if name in (varies := framework_of(recorded.facts).varies):
         own = [recorded.values[name]] if name in recorded.values else []
         return list(

@@ -129,7 +129,7 @@ def _with_named_groups(facts: Facts, named: dict[str, NamedGroup], assumed: Fact
     if facts.gpus is None or facts.origins["gpus"] == Origin.ASSUMED or gpus > facts.gpus:
         facts = facts.learn(Origin.DERIVED, gpus=gpus)
     if any(1 < len(group.ranks) < (facts.gpus or gpus) for group in named.values()):
-        facts = facts.forget(*(name for name in ("tp", "pp") if facts.origins.get(name) == Origin.DERIVED))
+        facts = facts.forget(*(name for name in ("tp", "pp") if facts.origins.get(name) != Origin.MEASURED))
     known = facts.overlay(assumed)
     roles = roles_of(named, known)
     return facts.fill(Origin.DERIVED, **sizes_of(named, roles, known.gpus or gpus)), roles

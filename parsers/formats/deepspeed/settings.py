@@ -142,7 +142,7 @@ def config_facts(settings: Settings, origin: Origin) -> Facts:
     zero = settings.get("stage")
     overlap = {"true": True, "false": False}.get(settings.get("overlap_comm", ""))
     precision = _precision(settings)
-    bucket = count(settings, "reduce_bucket_size")
+    bucket, is_wide = count(settings, "reduce_bucket_size"), precision_of(settings.get("grad_accum_dtype")) == "fp32"
     gradient_bytes = gradient_element_bytes(settings, precision)
     return facts_from_log(
         origin,
@@ -156,8 +156,9 @@ def config_facts(settings: Settings, origin: Origin) -> Facts:
         overlap_gather=overlap if zero == "3" else None,
         bucket_bytes=bucket * gradient_bytes if bucket and gradient_bytes and zero != "0" else None,
         accumulation_steps=count(settings, "gradient_accumulation_steps"),
-        reduce_precision=precision_of(settings.get("communication_data_type")),
-        fp32_gradients=precision_of(settings.get("grad_accum_dtype")) == "fp32" or None,
+        # Wider gradients are still sent in the model's type.
+        reduce_precision=precision_of(settings.get("communication_data_type")) or (precision if is_wide else None),
+        fp32_gradients=is_wide or None,
         unmodelled=", ".join(filter(None, [settings.get("unmodelled"), *_unmodelled_values(settings)])),
         **_offload(settings),
     ).overlay(facts_from_log(origin, **_stage_3(settings, precision) if zero == "3" else {}))

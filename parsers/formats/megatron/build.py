@@ -10,7 +10,7 @@ from commtrace.parsers.formats.megatron.arguments import Arguments
 from commtrace.parsers.formats.megatron.configs import configured_arguments, nemo_config
 from commtrace.parsers.formats.megatron.nemo_steps import nemo_lines, nemo_steps
 from commtrace.parsers.formats.megatron.scan import Record
-from commtrace.parsers.formats.megatron.settings import gradient_bytes, implied_facts, stated_facts
+from commtrace.parsers.formats.megatron.settings import gradient_bytes, implied_facts, padded_vocab, stated_facts
 from commtrace.parsers.formats.megatron.startup import announced_layout, gloo_ranks, machine, measurements
 from commtrace.parsers.formats.megatron.steps import iterations, steps_of
 from commtrace.parsers.formats.megatron.timers import timers_of
@@ -73,6 +73,8 @@ def _steps(records: pl.DataFrame, lines: pl.DataFrame, arguments: Arguments) -> 
 
 def _facts(records: pl.DataFrame, arguments: Arguments) -> Facts:
     facts = announced_layout(records).overlay(stated_facts(arguments)).overlay(measurements(records))
+    if arguments.is_config and arguments.count("vocab_size"):  # It overrides the tokenizer's, which NeMo prints too.
+        facts = facts.learn(Origin.MEASURED, vocab=padded_vocab(arguments, facts))
     # A dump is sorted by name, so one that has these was cut at neither end.
     if facts.hidden and (arguments.is_config or arguments.has("world_size") or arguments.has("zero_stage")):
         facts = implied_facts(arguments, facts).overlay(facts)

@@ -32,7 +32,7 @@ def implied_facts(arguments: Arguments, facts: Facts) -> Facts:
         "tied_embeddings": None if arguments.is_config else True,
         "kv_heads": facts.heads,
         "ffn": 4 * facts.hidden if facts.hidden and not gated else None,
-        "vocab": _padded_vocab(arguments, facts),
+        "vocab": padded_vocab(arguments, facts),
         "flash_attention": _fuses_attention(arguments) and facts.precision != "fp32",
         "scatter_gather": _scatters_between_stages(arguments) if (facts.pp or 1) > 1 else None,
     }
@@ -235,7 +235,7 @@ def _scatters_between_stages(arguments: Arguments) -> bool:
     )
 
 
-def _padded_vocab(arguments: Arguments, facts: Facts) -> int | None:
+def padded_vocab(arguments: Arguments, facts: Facts) -> int | None:
     vocab, multiple = arguments.count("vocab_size"), (arguments.count("make_vocab_size_divisible_by") or 1)
     multiple *= facts.tp or 1
     return vocab and -(-vocab // multiple) * multiple

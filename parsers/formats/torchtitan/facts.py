@@ -63,7 +63,7 @@ def _layout(text: str) -> Values:
         "cp": cp,
         "ep": ep,
         "etp": sizes.get("etp", 1 if "ep" in sizes else tp) if ep > 1 else None,
-        "zero": 3 if shards * cp > 1 else 0,
+        "zero": 3 if shards * cp > 1 else 0 if replicas > 1 else None,  # One replica shows neither.
         "shard_size": shards * cp if replicas > 1 and shards * cp > 1 else None,
         "cp_comm": "all_gather" if cp > 1 else None,
     }

@@ -11,6 +11,7 @@ from commtrace.replay.builders.program.step import Scaling, Step
 from commtrace.replay.compute.constants import Constants
 from commtrace.replay.compute.rates import is_measured
 from commtrace.replay.engine import run
+from commtrace.runtime.errors import InputError
 from commtrace.trace.facts import Facts, Origin
 from commtrace.training.build import job_of, missing_for_job
 from commtrace.training.mesh import mesh_of
@@ -36,6 +37,12 @@ def with_stand_ins(recorded: Setup, catalog: Catalog, constants: Constants) -> t
     missing, no_gpu = missing_for_job(recorded.facts), recorded.cluster.gpu is None
     if needed := facts_needed(recorded.facts):
         raise missing_facts_error("a replay", needed)
+    facts = recorded.facts
+    if facts.architecture == "other" and (facts.ep or 1) > 1 and facts.origins["params"] == Origin.DERIVED:
+        raise InputError(  # A dense model of as many parameters would do many times the work.
+            "these facts do not describe this model's experts; correct its shape with --assume, or if an earlier "
+            "release saved this trace, parse the logs again"
+        )
     if no_gpu:
         recorded = _with_gpu(recorded, catalog, constants)
         assert recorded.cluster.gpu
