@@ -225,18 +225,18 @@ class Replayer:
     def predict(self, what_if: Facts = _UNCHANGED, run: Engine = engine.run) -> Prediction:
         replay = self.replay(what_if, run)
         prediction = self.prediction_of(replay)
-        prediction = msgspec.structs.replace(prediction, effects=self._effects(what_if, prediction, run))
+        prediction = msgspec.structs.replace(prediction, effects=self._effects(replay, what_if, prediction, run))
         if not replay.setup.facts.comms_logger:
             return prediction
         unlogged = self.replay(what_if.learn(Origin.ASSUMED, comms_logger=False), run)
         return msgspec.structs.replace(prediction, logger_off_step_s=unlogged.timeline.step_s)
 
-    def _effects(self, what_if: Facts, prediction: Prediction, run: Engine) -> list[Effect]:
+    def _effects(self, replay: Replay, what_if: Facts, prediction: Prediction, run: Engine) -> list[Effect]:
         def step_of(asked: Facts) -> float:
             return self.replay(asked, run).timeline.step_s
 
-        effects, before_s = [], prediction.baseline_step_s
-        for change, step_s in effects_of(self.recorded, self._with_cluster(what_if), prediction.changed, step_of):
+        effects, before_s, recorded = [], prediction.baseline_step_s, self.baseline(replay.builder).setup
+        for change, step_s in effects_of(recorded, self._with_cluster(what_if), prediction.changed, step_of):
             effects.append(Effect(change, before_s - (step_s or prediction.step_s)))
             before_s -= effects[-1].saved_s
         return effects

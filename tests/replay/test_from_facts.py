@@ -487,6 +487,9 @@ def test_each_depth_of_multi_token_prediction_costs_the_same():
 def test_the_baseline_has_the_sockets_rate_that_was_fitted():
     faster = predicted({"node_gbps": 100}, fabric="ethernet", framework="megatron-core", step_s=60)
     assert faster.baseline_step_s == pytest.approx(60, rel=0.01) and faster.step_s < 30
+    moved = predicted({"gpu": "a100"}, fabric="ethernet", framework="megatron-core", step_s=60)
+    saved_s = {effect.change: effect.saved_s for effect in moved.effects}
+    assert saved_s["gpu"] < 0 < saved_s["network"]
 
 
 def test_a_length_that_only_stands_in_cannot_be_changed():
