@@ -1,3 +1,4 @@
+import gc
 import json
 from pathlib import Path
 
@@ -11,6 +12,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck), database=None
 )
 settings.load_profile("seeded")
+# Each full collection walks all that Numba, SciPy and plotly have imported.
+gc.set_threshold(100_000)
 
 
 class Commtrace:

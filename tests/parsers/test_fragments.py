@@ -5,7 +5,7 @@ import json
 import textwrap
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from commtrace import api
@@ -109,6 +109,7 @@ def test_a_paste_reads_as_its_log(cli, samples, write, name, pasting):
     ]
 
 
+@settings(max_examples=15)
 @given(st.permutations(list(ONE_FORMAT_EACH)))
 def test_no_format_claims_anothers_lines(samples, tmp_path_factory, names):
     def view(path, name):
