@@ -94,9 +94,9 @@ class Tuner:
         if self._checks_memory:
             yield self._memory_options()
             for name in ("bucket_bytes", "prefetch_bytes"):
-                sizes = [round((now[name] or 0) * factor) for factor in _FACTORS] * (name in tuned)
+                sizes = [round((now[name] or 0) * factor) for factor in _FACTORS] if name in tuned else []
                 yield [{name: size} for size in sizes if 0 < size <= _MOST_BUCKET_BYTES]
-            yield [{"persistent_params": count} for count in _PERSISTENT_PARAMS] * ("persistent_params" in tuned)
+            yield [{"persistent_params": count} for count in _PERSISTENT_PARAMS] if "persistent_params" in tuned else []
         if self._numerics:
             yield from ([{name: True}] for name in _QUANTIZED if name in tuned)
             yield [{"precision": "fp8"}] if (gpu := self._start.setup.cluster.gpu) and gpu.fp8_tflops else []

@@ -1,4 +1,3 @@
-import contextlib
 import re
 from functools import partial
 from pathlib import Path
@@ -15,15 +14,16 @@ from commtrace.export.table import write_table
 from commtrace.hardware.cluster_file import read_cluster_file
 from commtrace.report import PAGE
 from commtrace.runtime.errors import UsageError
-from commtrace.runtime.files import DAMAGED, decompressing
-from commtrace.runtime.output import OutputKind, text_kind
+from commtrace.runtime.output import OutputKind, head_of, text_kind
 from commtrace.runtime.redaction import replaced, with_texts, without_secrets
 from commtrace.runtime.values import parse_path
 from commtrace.trace.privacy import host_aliases
 
 _MOST_TABLE_BYTES = 2**28
 _CSV = text_kind("a table that `fleet` wrote", "name,run,gpu,gpus,steps,step_s,comm_share")
-_PARQUET = OutputKind("a table that `fleet` wrote", lambda path: b"lost_gpu_hours" in _content(path)[-(2**16) :])
+_PARQUET = OutputKind(
+    "a table that `fleet` wrote", lambda path: b"lost_gpu_hours" in head_of(path, _MOST_TABLE_BYTES)[-(2**16) :]
+)
 _KINDS = {".html": PAGE, ".htm": PAGE, ".csv": _CSV, "": _CSV, ".parquet": _PARQUET}
 
 
@@ -77,12 +77,6 @@ def _shareable(found: Fleet, anonymize: bool) -> Fleet:
         jobs.append(msgspec.structs.replace(texts, name=name, path=name, message=message))
     passed_over = [f"file {n}" if anonymize else without_secrets(text) for n, text in enumerate(found.passed_over, 1)]
     return Fleet(jobs=jobs, hosts=with_texts(found.hosts, lambda host: hosts.get(host, host)), passed_over=passed_over)
-
-
-def _content(path: Path) -> bytes:
-    with path.open("rb") as file, contextlib.suppress(*DAMAGED):
-        return decompressing(file).read(_MOST_TABLE_BYTES)
-    return b""
 
 
 def _table(found: Fleet) -> pl.DataFrame:

@@ -34,7 +34,7 @@ def load(
     `run` picks one of several runs, from 1. `comm_kernels` are regular expressions for further kernels that are
     communication. `dask` is the address of a Dask scheduler whose workers read the files.
     """
-    items = [] if isinstance(assume, Facts | Mapping) else one_or_many(assume)
+    items = items_in(assume)
     options = read_options(items or assume, comm_kernels)
     number = None if run is None else parse_whole(run)
     if isinstance(inputs, Trace):
@@ -46,6 +46,11 @@ def load(
         trace = load_trace(paths, options, hardware(catalog), number, dask)
     files = [str(path.absolute()) for path in map(file_of, items) if path]
     return trace.replace(sources=(*trace.sources, *files)) if files else trace
+
+
+def items_in(assume: Assume) -> list[str | Path]:
+    """Its KEY=VALUE texts and files, as a list that can be read again. Facts and mappings have none."""
+    return [] if isinstance(assume, Facts | Mapping) else one_or_many(assume)
 
 
 def read_options(assume: Assume, comm_kernels: Patterns = ()) -> ReadOptions:

@@ -6,7 +6,7 @@ import msgspec
 
 from commtrace.api._analyze import analyze
 from commtrace.api._hardware import CatalogSource, Prices, hardware
-from commtrace.api._load import Assume, Inputs, Patterns, assumed_in, load
+from commtrace.api._load import Assume, Inputs, Patterns, assumed_in, items_in, load
 from commtrace.api._sharing import Sharing
 from commtrace.hardware.cluster_file import ClusterFile, read_cluster_file
 from commtrace.planning.evaluate.runner import Subject
@@ -14,7 +14,7 @@ from commtrace.report.contents import Report
 from commtrace.report.gather import gather
 from commtrace.report.pages.report import whole_page
 from commtrace.runtime.values import one_or_many
-from commtrace.trace.facts import Facts, describe
+from commtrace.trace.facts import describe
 from commtrace.trace.model import Trace
 from commtrace.trace.vocabulary import facts_from
 
@@ -42,7 +42,7 @@ def report(
     known = hardware(catalog, prices=prices)
     # The page's command goes through these again, and an iterator would be spent.
     inputs, comm_kernels = inputs if isinstance(inputs, Trace) else one_or_many(inputs), one_or_many(comm_kernels)
-    assume = assume if isinstance(assume, Facts | Mapping) else one_or_many(assume)
+    assume = items_in(assume) or assume
     trace = load(inputs, assume=assume, run=run, comm_kernels=comm_kernels, catalog=known, dask=dask)
     sharing = Sharing(anonymize, [trace], [cluster, catalog])
     place, trace = sharing.output(output) if output else None, sharing.trace(trace)

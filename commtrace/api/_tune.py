@@ -1,10 +1,9 @@
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from commtrace.api._hardware import CatalogSource, Prices, hardware
-from commtrace.api._load import Assume, Inputs, Patterns, load
+from commtrace.api._load import Assume, Inputs, Patterns, items_in, load
 from commtrace.api._sharing import Sharing
 from commtrace.hardware.cluster_file import read_cluster_file
 from commtrace.parsers.assume.items import deepspeed_config_in
@@ -12,8 +11,6 @@ from commtrace.planning.tuning import Tuning, tuning_of
 from commtrace.replay.replayer import Replayer
 from commtrace.runtime.errors import UsageError
 from commtrace.runtime.output import text_kind
-from commtrace.runtime.values import one_or_many
-from commtrace.trace.facts import Facts
 from commtrace.training.launch import launcher_of, nested
 
 # JSON has no comments, so odd white space tells this file from a config of the user's own, which is never replaced.
@@ -42,7 +39,7 @@ def tune(
 
     `output` gets the DeepSpeed config that is among `assume`, with the changes made; or else the arguments to change.
     """
-    known, items = hardware(catalog, prices=prices), [] if isinstance(assume, Facts | Mapping) else one_or_many(assume)
+    known, items = hardware(catalog, prices=prices), items_in(assume)
     trace = load(inputs, assume=items or assume, run=run, comm_kernels=comm_kernels, catalog=known, dask=dask)
     config = deepspeed_config_in(items)
     if output and config is None and launcher_of(trace.facts).config:

@@ -166,15 +166,13 @@ def _has_a_priced_node(design: Cluster | Design, start: Cluster) -> bool:
 
 
 def _limit(replayer: Replayer, what_if: Facts, replay: Replay) -> str | None:
-    def times_s(of: Replay) -> tuple[float, float]:
-        transfers, routes = of.forecast.workload.transfers, of.forecast.workload.routes
-        on_network = np.array([route.link == Link.NETWORK for route in routes], bool)[transfers.route]
-        return float(transfers.latency_s @ on_network), float(transfers.wire_s @ on_network)
-
-    (latency_s, wire_s), (facts, cluster) = times_s(replay), (replay.setup.facts, replay.setup.cluster)
+    workload, facts, cluster = replay.forecast.workload, replay.setup.facts, replay.setup.cluster
+    transfers = workload.transfers
+    on_network = np.array([route.link == Link.NETWORK for route in workload.routes], bool)[transfers.route]
+    latency_s, wire_s = float(transfers.latency_s @ on_network), float(transfers.wire_s @ on_network)
     if not wire_s:
         return None
-    traffic = traffic_of(replay.forecast.workload, facts, cluster)
+    traffic = traffic_of(workload, facts, cluster)
     if traffic and traffic.link_s > replay.breakdown.exposed_comm_s / 2:
         return "site link"
     if latency_s > wire_s:

@@ -47,9 +47,9 @@ class Recorded:
     @cached_property
     def values(self) -> dict[str, Any]:
         """The facts, with the defaults that a replay would use."""
-        facts = self.facts.forget(
-            "dp", *(["etp"] if self.facts.etp == (self.facts.tp or 1) else [])
-        )  # Both follow the rest.
+        facts = self.facts.forget("dp")  # It follows the rest, and so does an etp that equals tp.
+        if facts.etp == (facts.tp or 1):
+            facts = facts.forget("etp")
         return _UNSAID | (with_defaults(facts) if self.job else facts).known()
 
     @cached_property

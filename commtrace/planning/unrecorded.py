@@ -22,9 +22,9 @@ _OF_A_RECORDING = ("The input has no step", "Defaults for what the input")
 
 
 def is_unrecorded(trace: Trace) -> bool:
-    facts = trace.facts
-    is_timed = step_stats(trace).median_s or trace.events["duration_ns"].count()
-    return shape_known(facts) and bool(facts.lacks("gpu", "gpus")) and not is_timed
+    if not (shape_known(trace.facts) and trace.facts.lacks("gpu", "gpus")):
+        return False
+    return not (step_stats(trace).median_s or trace.events["duration_ns"].count())
 
 
 def with_stand_in_run(facts: Facts) -> Facts:

@@ -31,13 +31,9 @@ def goal_text(answer: Answer) -> str:
     goal = answer.goal
     work = f"{format_count(answer.tokens)} tokens" if answer.tokens else f"{answer.steps:,} steps"
     limits = [say(limit) for say, limit in ((format_duration, goal.deadline_s), (format_usd, goal.budget_usd)) if limit]
-    within = (
-        ", no slower than recorded"
-        if goal.implied and answer.baseline
-        else f" within {' and '.join(limits)}"
-        if limits
-        else ""
-    )
+    within = f" within {' and '.join(limits)}" if limits else ""
+    if goal.implied and answer.baseline:
+        within = ", no slower than recorded"
     return f"{PICK_NAMES[goal.objective].capitalize()}{'' if answer.effort.exact else ' found'} for {work}{within}"
 
 

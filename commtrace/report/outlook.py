@@ -9,7 +9,6 @@ from commtrace.planning.evaluate.runner import Subject
 from commtrace.planning.planner import Planner
 from commtrace.planning.question import Question
 from commtrace.planning.rank.answer import answer_of
-from commtrace.replay.builders.contract import missing_facts_error
 from commtrace.replay.prediction import Prediction
 from commtrace.replay.replayer import Replay, Replayer
 from commtrace.report.contents import Frontier, WhatIf
@@ -58,8 +57,6 @@ def _usual_changes(replayer: Replayer) -> Iterator[tuple[str, Mapping[str, Any]]
 
 def quick_frontier(subject: Subject) -> Frontier:
     """Over GPU types and counts alone: a search of layouts is the job of `plan`."""
-    if not subject.recorded.is_real:
-        raise missing_facts_error("a frontier", subject.trace.facts.lacks("gpu", "gpus"))
     layout = {name: value for name, value in subject.recorded.layout.items() if name != "recompute_layers"}
     planner = Planner(subject, Question(steps=_PLAN_STEPS, space=layout, trials=_PLAN_TRIALS))
     with rare_collections():

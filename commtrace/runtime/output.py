@@ -26,13 +26,14 @@ class OutputKind(NamedTuple):
 
 def text_kind(name: str, mark: str) -> OutputKind:
     """Files that hold `mark` near their start."""
+    return OutputKind(name, lambda path: mark in decode_text(head_of(path, _HEAD_BYTES)))
 
-    def recognises(path: Path) -> bool:
-        with path.open("rb") as file, contextlib.suppress(*DAMAGED):
-            return mark in decode_text(decompressing(file).read(_HEAD_BYTES))
-        return False
 
-    return OutputKind(name, recognises)
+def head_of(path: Path, size_bytes: int) -> bytes:
+    """Decompressed. Empty if the file is damaged."""
+    with path.open("rb") as file, contextlib.suppress(*DAMAGED):
+        return decompressing(file).read(size_bytes)
+    return b""
 
 
 def is_standard_output(path: str | Path | None) -> bool:

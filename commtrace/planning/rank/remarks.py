@@ -83,11 +83,9 @@ def _gpu_caveats(plan: Plan, recorded: Recorded) -> list[str]:
         for gpu in gpus
         if not is_measured(gpu)
     ]
-    return lines + (
-        ["No measured run backs a mix of GPU types, and the launch settings do not place them."]
-        if len(types) > 1
-        else []
-    )
+    if len(types) > 1:
+        lines.append("No measured run backs a mix of GPU types, and the launch settings do not place them.")
+    return lines
 
 
 def edge_caveats(plan: Plan, goal: Goal, space: Space) -> list[str]:

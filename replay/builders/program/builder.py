@@ -103,7 +103,8 @@ class ProgramBuilder:
         return LayerTimes(job_on(target.facts, target.cluster), target.cluster, self._constants, self._fit_for(target))
 
     def _fit_for(self, target: Setup) -> Scaling:
-        return Scaling(*(factor ** self._carried(target) for factor in self._anchor.fit))
+        carried = self._carried(target)
+        return Scaling(*(factor**carried for factor in self._anchor.fit))
 
     def _possible(self, fit: Scaling, job: Job, workload: Workload, cluster: Cluster) -> Scaling:
         """What a run gained on the models takes no matmul past the peak, and hides no more traffic than compute can."""
